@@ -1,0 +1,110 @@
+"""Cutting audio into windows.
+
+A window depends on its own samples alone: each is resampled by itself. So a recording gives the same windows
+whether it is read in one go, resumed half way or followed as it grows.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import soxr
+
+from bioprof_model.arrays import Floats
+from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES
+from bioprof_model.errors import AudioError
+
+Channel: TypeAlias = Literal["mix", "each"] | int
+"""Average the channels, take each by itself, or take one, counted from 1."""
+
+MIN_TAIL_S = 0.05
+"""A shorter remainder is codec padding or a recorder's overrun, less than a third of an encoder patch."""
+MIN_LOOP_S = 2.0
+"""A shorter tail takes the audio before it along, because a fast loop is a sound of its own."""
+_FADE_SAMPLES = SAMPLE_RATE // 50
+
+
+@dataclass(frozen=True)
+class Window:
+    audio: Floats
+    """Mono, at `rate`. Shorter than 8 s only at the end of a recording."""
+    rate: int
+    index: int = 0
+    offset_s: float = 0
+    duration_s: float = WINDOW_S
+    channel: int = 0
+    """From 1, or 0 for the mix."""
+
+    @property
+    def partial(self) -> bool:
+        return self.duration_s < WINDOW_S
+
+    def heard(self) -> Floats:
+        """The audio at 32 kHz, without the recorder's constant offset."""
+        audio = self.audio - self.audio.mean()
+        return audio if self.rate == SAMPLE_RATE else soxr.resample(audio, self.rate, SAMPLE_RATE)[:WINDOW_SAMPLES]
+
+
+def fill(audio: Floats) -> Floats:
+    """Loop audio at 32 kHz to a whole window. Cross-fades keep the joins from sounding like clicks."""
+    if len(audio) >= WINDOW_SAMPLES:
+        return audio
+    fade = min(_FADE_SAMPLES, len(audio) // 4)
+    angle = np.linspace(0, np.pi / 2, fade, dtype=np.float32)
+    end = len(audio) - fade
+    join = audio[end:] * np.cos(angle) + audio[:fade] * np.sin(angle)
+    cycle = np.concatenate([join, audio[fade:end]])
+    return np.concatenate([audio[:end], np.resize(cycle, WINDOW_SAMPLES - end)])
+
+
+def cut(
+    blocks: Iterable[Floats], rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix", first: int = 0
+) -> Iterator[Window]:
+    """Cut [frames, channels] blocks into windows, from window number `first`.
+
+    The blocks must begin at frame `resume_frame(first, rate, hop_s)`. What the whole windows leave unheard
+    comes last, as a partial window.
+    """
+    size, hop = WINDOW_S * rate, round(hop_s * rate)
+    index, held_from = first, resume_frame(first, rate, hop_s)
+    held: list[Floats] = []
+    end, numbers = held_from, [0]
+
+    def windows(tracks: Floats, start: int, stop: int) -> Iterator[Window]:
+        for number, track in zip(numbers, tracks, strict=True):
+            audio = track[start - held_from : stop - held_from]
+            yield Window(audio, rate, index, index * hop / rate, (stop - index * hop) / rate, number)
+
+    for block in blocks:
+        numbers, tracks = _tracks(block, channel)
+        held.append(tracks)
+        end += len(block)
+        if end >= index * hop + size:
+            tracks = np.concatenate(held, axis=1) if len(held) > 1 else held[0]
+            while end >= index * hop + size:
+                yield from windows(tracks, index * hop, index * hop + size)
+                index += 1
+            keep_from = resume_frame(index, rate, hop_s)
+            held, held_from = [tracks[:, keep_from - held_from :]], keep_from
+    heard_to = (index - 1) * hop + size if index else 0
+    if end - heard_to >= MIN_TAIL_S * rate:
+        start = max(0, min(index * hop, end - round(MIN_LOOP_S * rate)))
+        yield from windows(np.concatenate(held, axis=1), start, end)
+
+
+def resume_frame(index: int, rate: int, hop_s: float) -> int:
+    """The first frame that window number `index` may need."""
+    return max(0, index * round(hop_s * rate) - round(MIN_LOOP_S * rate))
+
+
+def _tracks(block: Floats, channel: Channel) -> tuple[list[int], Floats]:
+    """The channel numbers to analyse, and their samples as [tracks, frames]."""
+    count = block.shape[1]
+    if channel == "each":
+        return list(range(1, count + 1)), np.ascontiguousarray(block.T)
+    if channel == "mix":
+        return [0], block.T if count == 1 else (block @ np.full(count, 1 / count, np.float32))[None]
+    if channel > count:
+        raise AudioError(f"channel {channel} was asked for, but the audio has {count}; change `channel`", "unsupported")
+    return [channel], np.ascontiguousarray(block[:, channel - 1])[None]

@@ -1,0 +1,42 @@
+"""Errors that users are meant to read, and how a command reports them."""
+
+import os
+import sys
+from collections.abc import Callable
+
+
+class BioprofError(Exception):
+    """The work failed. The message is one line that names the cause and the cure."""
+
+    exit_status = 1
+
+
+class UsageError(BioprofError):
+    """A flag, setting or argument is wrong."""
+
+    exit_status = 2
+
+
+class AudioError(BioprofError):
+    """A recording can't be read. `kind` is one of `KINDS`, few enough to be a metric label."""
+
+    KINDS = ("empty", "nul_filled", "unsupported", "limit", "unreadable")
+
+    def __init__(self, message: str, kind: str = "unreadable") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def exit_status(program: str, command: Callable[[], int | None]) -> int:
+    """Run a command, turning an expected failure into one line on standard error."""
+    try:
+        return command() or 0
+    except BrokenPipeError:
+        # The reader has left, as `| head` does. Without this, the flush at exit fails a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (BioprofError, OSError) as error:
+        print(f"{program}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return getattr(error, "exit_status", 1)
+    except KeyboardInterrupt:
+        return 130
