@@ -1,0 +1,55 @@
+"""What every encoder provides."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from bioprof_model.arrays import Floats, Tensor
+from bioprof_model.encoders.weights import sha256
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Encoder(ABC):
+    """A frozen network with its front end. Creating one is cheap: the network is built only when asked for."""
+
+    recipe: ClassVar[str]
+    """Names the front end, views and pooling. Change it whenever a change would alter embeddings."""
+    runs_on_cuda: ClassVar[bool] = True
+    quantises: ClassVar[bool] = False
+    """Whether 8-bit arithmetic is worth trying."""
+
+    def __init__(self, spec: str, weights: Path) -> None:
+        self.spec, self.weights = spec, weights
+
+    @cached_property
+    def id(self) -> str:
+        """Embeddings can be compared only if they share this."""
+        return hashlib.sha256(f"{sha256(self.weights)} {self.recipe}".encode()).hexdigest()[:16]
+
+    @abstractmethod
+    def features(self, audio: Tensor) -> Tensor:
+        """[windows, samples] at 32 kHz -> the network's input."""
+
+    def network(self) -> "torch.nn.Module":
+        """The network in float32: features -> [windows * parts, dimensions]."""
+        raise NotImplementedError
+
+    def graph(self, example: Floats) -> Any:
+        """The network as an OpenVINO model, for features shaped like `example`."""
+        from bioprof_model.encoders.openvino_runtime import from_torch
+
+        return from_torch(self.network(), example)
+
+    def pool(self, parts: Floats) -> Floats:
+        """[windows, parts, dimensions] -> [windows, 1 + views, dimensions]: the window's embedding, then its views'."""
+        return np.concatenate([parts.mean(1, keepdims=True), parts], axis=1)
+
+    def suggest(self, embeddings: Floats) -> str | None:
+        """A name for the sound in these windows, if the encoder has a classifier of its own and is confident."""
+        return None

@@ -1,0 +1,64 @@
+"""OpenVINO, without its telemetry. Everything else imports it from here."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bioprof_model.arrays import Floats
+
+# Importing OpenVINO's converter tool reports to Google Analytics. With these entries its import fails, which OpenVINO
+# allows for; we use the front ends underneath it.
+for _module in ("openvino_telemetry", "openvino.tools.ovc"):
+    sys.modules.setdefault(_module, None)  # type: ignore[arg-type]
+
+import openvino as ov  # noqa: E402 (must follow the lines above)
+import openvino.opset13 as ops  # noqa: E402
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["compile_graph", "core", "from_tflite", "from_torch", "ops", "ov"]
+
+core = ov.Core()
+
+
+def from_torch(network: "torch.nn.Module", example: Floats) -> Any:
+    import torch
+    from openvino.frontend import FrontEndManager
+    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        traced = torch.jit.trace(network, torch.tensor(example), check_trace=False)
+        decoder = TorchScriptPythonDecoder(traced, example_input=[torch.tensor(example)], shared_memory=False)
+        frontend = FrontEndManager().load_by_framework("pytorch")
+        graph = frontend.convert(frontend.load(decoder))
+    graph.get_parameters()[0].set_element_type(ov.Type.f32)
+    return _fixed(graph, example)
+
+
+def from_tflite(file: Path, example: Floats) -> Any:
+    return _fixed(core.read_model(file), example)
+
+
+def _fixed(graph: Any, example: Floats) -> Any:
+    """Fix the input's shape, and work out everything that follows from it."""
+    from openvino.passes import ConstantFolding, Manager
+
+    graph.reshape(list(example.shape))
+    passes = Manager()
+    passes.register_pass(ConstantFolding())
+    passes.run_passes(graph)
+    return graph
+
+
+def compile_graph(graph: Any, arithmetic: str, streams: int, threads: int | None = None) -> Any:
+    """By default each stream has one thread: windows side by side beat threads within a window."""
+    properties = {
+        "INFERENCE_PRECISION_HINT": arithmetic,
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": threads or streams,
+        "ENABLE_CPU_PINNING": False,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    return core.compile_model(graph, "CPU", properties)
