@@ -1,0 +1,88 @@
+"""Labelled embeddings: what the trainer learns from, and what a bundle remembers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bioprof_model.arrays import Bools, Floats, Ints
+
+BACKGROUND = "background"
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One row a window."""
+
+    embeddings: Floats
+    profiles: Floats
+    names: NDArray[np.str_]
+    """Each row's label."""
+    known: Bools
+    recordings: NDArray[np.str_]
+    """Rows that share one stay on the same side of a split."""
+    varied: Bools
+    """Whether the row is an altered copy, made by `training.augment`."""
+    clips: Ints
+    """Each row's place in the list of clips that it came from, or -1."""
+    offsets_s: Floats
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, rows: Bools | Ints) -> "Examples":
+        return Examples(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    @property
+    def unknown_names(self) -> list[str]:
+        return np.unique(self.names[~self.known]).tolist()
+
+    @property
+    def is_background(self) -> Bools:
+        return self.known & (self.names == BACKGROUND)
+
+    def labels(self, classes: Sequence[str]) -> Ints:
+        """A known row's place in `classes`; -1 - n for a row of `unknown_names[n]`."""
+        labels = np.empty(len(self), int)
+        names, numbers = np.unique(self.names[self.known], return_inverse=True)
+        labels[self.known] = np.array([classes.index(name) for name in names], int)[numbers]
+        labels[~self.known] = -1 - np.unique(self.names[~self.known], return_inverse=True)[1]
+        return labels
+
+    def sample(self, limit: int, rng: np.random.Generator) -> Ints:
+        """At most `limit` rows, taken from the labels in turn so that rare ones are kept whole."""
+        order = rng.permutation(len(self))
+        turns = np.empty(len(self), int)
+        for name in np.unique(self.names):
+            rows = order[self.names[order] == name]
+            turns[rows] = np.arange(len(rows))
+        return np.sort(np.argsort(turns, kind="stable")[: max(limit, len(np.unique(self.names)))])
+
+    def pack(self) -> tuple[dict[str, NDArray[Any]], dict[str, list[str]]]:
+        """As arrays and JSON. Embeddings take a byte a dimension, which changes no cue by more than rounding."""
+        low = self.embeddings.min(0)
+        step = np.maximum(self.embeddings.max(0) - low, 1e-12) / 255
+        arrays = {"levels": np.round((self.embeddings - low) / step).astype(np.uint8), "low": low, "step": step}
+        arrays |= {"profiles": self.profiles, "known": self.known, "varied": self.varied}
+        texts = {}
+        for name in ("names", "recordings"):
+            values, arrays[name] = np.unique(getattr(self, name), return_inverse=True)
+            texts[name] = values.tolist()
+        return arrays, texts
+
+    @classmethod
+    def unpack(cls, arrays: dict[str, NDArray[Any]], texts: dict[str, list[str]]) -> "Examples":
+        names, recordings = (np.array(texts[name])[arrays[name]] for name in ("names", "recordings"))
+        embeddings = arrays["levels"] * arrays["step"] + arrays["low"]
+        no_clip, no_offset = np.full(len(names), -1), np.zeros(len(names))
+        return cls(embeddings, arrays["profiles"], names, arrays["known"], recordings, arrays["varied"], no_clip, no_offset)
+
+    def relative_to(self, classes: Sequence[str]) -> "Examples":
+        """Known or not as a model of these classes sees it."""
+        return replace(self, known=np.isin(self.names, classes))

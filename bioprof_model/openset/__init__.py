@@ -1,0 +1,1 @@
+"""The open-set rule: arrays in, arrays out."""

@@ -1,0 +1,54 @@
+"""The background gate: silence, hum and plain quiet are neither a class nor an alert.
+
+A window in which anything stands out from its floor always passes. Among steady windows, a classifier learnt with
+each bundle tells mere background from steady sounds such as rain, engines and insects.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bioprof_model.arrays import Bools, Floats, unit
+from bioprof_model.audio import profile
+
+_SILENT_DBFS = -65.0
+_HUM_FLUTTER_DB, _HUM_PITCH = 1.0, 6.0
+_EMBEDDING_WEIGHT, _PROFILE_UNIT_DB, _PENALTY = 3.0, 6.0, 0.003
+
+
+@dataclass(frozen=True)
+class Gate:
+    mean: Floats
+    deviation: Floats
+    weights: Floats
+
+    def __call__(self, embeddings: Floats, profiles: Floats) -> Floats:
+        """The logit of being background; infinite where the profile settles it."""
+        logits = np.full(len(profiles), -np.inf)
+        steady = profile.is_steady(profiles)
+        logits[steady] = self._features(embeddings[steady], profiles[steady]) @ self.weights
+        hum = (profiles[:, profile.FLUTTER] < _HUM_FLUTTER_DB) & (profiles[:, profile.PITCH] < _HUM_PITCH)
+        logits[steady & (hum | (profiles[:, profile.LEVEL] < _SILENT_DBFS))] = np.inf
+        return logits
+
+    def _features(self, embeddings: Floats, profiles: Floats) -> Floats:
+        centred = np.hstack([embeddings, profiles]).astype(np.float64) - self.mean
+        direction = unit(centred[:, : -profile.SIZE] / self.deviation) * _EMBEDDING_WEIGHT
+        return np.hstack([direction, centred[:, -profile.SIZE :] / _PROFILE_UNIT_DB, np.ones((len(centred), 1))])
+
+
+def fit_gate(embeddings: Floats, profiles: Floats, background: Bools) -> Gate:
+    """Logistic regression on rows that are steady or nearly so, each side weighing a half."""
+    from scipy.optimize import minimize
+
+    mean, deviation = np.hstack([embeddings, profiles]).mean(0), embeddings.std(0)
+    gate = Gate(mean, deviation + 0.05 * deviation.mean() + 1e-12, np.zeros(len(mean) + 1))
+    signed = gate._features(embeddings, profiles) * np.where(background, 1, -1)[:, None]
+    shares = 0.5 / np.where(background, background.sum(), (~background).sum())
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        margins = signed @ weights
+        value = shares @ np.logaddexp(0, -margins) + _PENALTY / 2 * weights @ weights
+        return value, _PENALTY * weights - (shares * (0.5 - 0.5 * np.tanh(margins / 2))) @ signed
+
+    return Gate(mean, gate.deviation, minimize(loss, gate.weights, jac=True, method="L-BFGS-B").x)

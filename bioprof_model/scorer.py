@@ -1,0 +1,155 @@
+"""The one way from windows to verdicts, shared by the daemon, the cluster and the Python API."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bioprof_model.arrays import Floats
+from bioprof_model.audio import WINDOW_S, profile
+from bioprof_model.audio.decode import BLOCK_SAMPLES, check_limits, open_audio
+from bioprof_model.audio.windows import Channel, Window, cut
+from bioprof_model.bundle import STARTER, Bundle
+from bioprof_model.encoders import Encoder, open_encoder
+from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime, open_runtime, overlapped
+from bioprof_model.errors import AudioError, BioprofError
+from bioprof_model.examples import BACKGROUND
+
+Kind: TypeAlias = Literal["known", "unknown", "background"]
+
+_DOUBT_DEVIATIONS = 1.5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    nearest: str
+    """The most similar class, whatever the kind."""
+    knownness: float
+    threshold: float
+    also: str | None
+    """Another known class, heard in one view of the window."""
+    offset_s: float
+    duration_s: float
+    channel: int
+    level_db: float
+    embedding: Floats = field(repr=False, compare=False)
+
+    @property
+    def label(self) -> str | None:
+        return self.nearest if self.kind == "known" else None
+
+
+def check_encoder(bundle: Bundle, encoder: Encoder) -> None:
+    if encoder.id != bundle.embedding_id:
+        raise BioprofError(
+            f"{encoder.spec} doesn't hold the weights that the bundle was trained with ({bundle.encoder}); "
+            "point --encoder at those, or train again"
+        )
+
+
+class Scorer:
+    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
+        check_encoder(bundle, runtime.encoder)
+        self.bundle, self.runtime = bundle, runtime
+        self._margins = None if runtime.errors is None else self._rounding_margins(runtime.errors)
+
+    @classmethod
+    def load(
+        cls,
+        bundle: str | Path | Bundle = STARTER,
+        *,
+        encoder: str | None = None,
+        device: Device = "auto",
+        precision: Precision = "auto",
+    ) -> "Scorer":
+        """Load a bundle and its encoder. `encoder` says where the same weights are on this machine."""
+        bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
+        opened = open_encoder(encoder or bundle.encoder)
+        check_encoder(bundle, opened)
+        return cls(bundle, open_runtime(opened, device, precision, bundle.ranges))
+
+    def score_file(self, path: str | Path, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Verdict]:
+        """Yield a verdict for each window, reading the file as it goes."""
+        with open_audio(Path(path)) as audio:
+            yield from self.score(cut(audio.blocks(), audio.rate, hop_s=hop_s, channel=channel))
+
+    def score_array(
+        self, samples: ArrayLike, rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix"
+    ) -> list[Verdict]:
+        """Score [frames] or [frames, channels]: floats in [-1, 1], or 16-bit or 32-bit PCM."""
+        audio = np.asarray(samples)
+        if audio.ndim not in (1, 2) or (audio.dtype.kind != "f" and audio.dtype not in (np.int16, np.int32)):
+            raise AudioError("give samples as [frames] or [frames, channels] of floats, int16 or int32", "unsupported")
+        audio = audio[:, None] if audio.ndim == 1 else audio
+        check_limits(rate, audio.shape[1])
+        if not np.isfinite(audio).all():
+            raise AudioError("the samples hold NaN or infinity; replace those with 0")
+        scale = 1 if audio.dtype.kind == "f" else -1 / np.iinfo(audio.dtype).min
+        starts = range(0, len(audio), BLOCK_SAMPLES)
+        blocks = (np.multiply(audio[start : start + BLOCK_SAMPLES], scale, dtype=np.float32) for start in starts)
+        return list(self.score(cut(blocks, int(rate), hop_s=hop_s, channel=channel)))
+
+    def score(self, windows: Iterable[Window]) -> Iterator[Verdict]:
+        return overlapped(windows, self.runtime.batch_size, self.start)
+
+    def start(self, windows: Sequence[Window]) -> Callable[[], list[Verdict]]:
+        """Begin on a batch, and return a function that waits for its verdicts."""
+        wait = self.runtime.start(windows, self._in_doubt)
+        return lambda: self._verdicts(windows, wait())
+
+    def _verdicts(self, windows: Sequence[Window], heard: Heard) -> list[Verdict]:
+        rule, labels, whole = self.bundle.rule, self.bundle.labels, heard.embeddings[:, 0]
+        knownness, nearest = rule(whole)
+        accepted, sounds_plain = knownness >= rule.threshold, np.array(labels)[nearest] == BACKGROUND
+        background = self.bundle.gate(whole, heard.profiles) > 0
+        background |= sounds_plain & (accepted | profile.is_steady(heard.profiles))
+        also = self._also(heard.embeddings[:, 1:], np.where(accepted, nearest, -1), background)
+        return [
+            Verdict(
+                "background" if background[row] else "known" if accepted[row] else "unknown",
+                labels[nearest[row]],
+                float(knownness[row]),
+                rule.threshold,
+                also.get(row),
+                window.offset_s,
+                window.duration_s,
+                window.channel,
+                float(heard.profiles[row, profile.LEVEL]),
+                whole[row],
+            )
+            for row, window in enumerate(windows)
+        ]
+
+    def _also(self, views: Floats, named: np.ndarray, background: np.ndarray) -> dict[int, str]:
+        """For each window that has one, the best-known class that a view is accepted as and the window wasn't."""
+        rule, labels = self.bundle.rule, self.bundle.labels
+        guesses = rule.judge.logits(views).argmax(2)
+        others = (guesses != named[:, None]) & ~background[:, None] & (np.array(labels)[guesses] != BACKGROUND)
+        rows, knownness = np.nonzero(others)[0], rule(views[others])[0]
+        ranked = sorted(zip(knownness, rows, guesses[others], strict=True))
+        return {int(row): labels[guess] for score, row, guess in ranked if score >= rule.threshold}
+
+    def _decisions(self, embeddings: Floats, profiles: Floats) -> Floats:
+        """[rows, 3]: how far each row is from the threshold, from its second class, and from the gate."""
+        rule = self.bundle.rule
+        cues, _ = rule.judge(embeddings, (*rule.cues, "margin"))
+        margin = cues[:, -1] if len(self.bundle.labels) > 1 else np.full(len(cues), np.inf)
+        return np.stack([rule.fusion(cues[:, :-1]) - rule.threshold, margin, self.bundle.gate(embeddings, profiles)], 1)
+
+    def _rounding_margins(self, errors: Floats) -> Floats:
+        """How far the runtime's rounding errors move each of `_decisions`, tried on the bundle's own examples."""
+        sample = self.bundle.memory[np.arange(0, len(self.bundle.memory), 1 + len(self.bundle.memory) // 96)]
+        steady = np.tile(self.bundle.gate.mean[-profile.SIZE :], (len(sample), 1))
+        moved = sample.embeddings + np.resize(errors, sample.embeddings.shape)
+        with np.errstate(invalid="ignore"):
+            changes = np.nan_to_num(self._decisions(moved, steady) - self._decisions(sample.embeddings, steady))
+        return _DOUBT_DEVIATIONS * np.sqrt(np.square(changes).mean(0))
+
+    def _in_doubt(self, embeddings: Floats, profiles: Floats) -> bool:
+        assert self._margins is not None
+        (above, lead, gate), (near, tie, edge) = self._decisions(embeddings[:, 0], profiles)[0], self._margins
+        return bool(abs(gate) < edge or (gate < 0 and (abs(above) < near or (above > 0 and lead < tie))))
