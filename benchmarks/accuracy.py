@@ -1,0 +1,50 @@
+"""Both methods on a two-site corpus, as the mean of both directions and three seeds; clean, and with noise added."""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from clips import load, load_all
+
+from bioprof_model.audio import SAMPLE_RATE, synthetic
+from bioprof_model.audio.windows import Window
+from bioprof_model.encoders import open_encoder
+from bioprof_model.examples import Examples
+from bioprof_model.openset.metrics import Scored, evaluate
+from bioprof_model.training import extras, published
+from bioprof_model.training.embedder import Embedder
+from bioprof_model.training.fit import fit_paper, fit_robust
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data-root", type=Path, required=True)
+parser.add_argument("--encoder", required=True)
+parser.add_argument("--noise", type=Path, nargs="+", required=True, help="folders of noise that training never uses")
+options = parser.parse_args()
+
+embedder = Embedder(open_encoder(options.encoder))
+noises = load_all(*options.noise)
+results = defaultdict(list)
+for name, scenario in published.SCENARIOS.items():
+    source, target = scenario.read_source(options.data_root), scenario.read_target(options.data_root)
+    classes = sorted({clip.label for clip in source if clip.known})
+    plain, test = embedder.embed(source), embedder.embed(target)
+    everything = Examples.join([plain, extras.altered_copies(embedder, source, plain)])
+    heard = {"clean": test.embeddings}
+    if scenario.target == "S2":
+        rng = np.random.default_rng(0)
+        mixed = (synthetic.mix(load(target[n].path), noises[rng.integers(len(noises))], 5) for n in test.clips)
+        heard["5 dB"] = embedder.runtime.hear([Window(audio, SAMPLE_RATE) for audio in mixed]).embeddings[:, 0]
+    for seed in (26, 27, 28):
+        paper = fit_paper(plain, classes, published.split(source, seed)[plain.clips], seed)
+        for method, fit in (("paper", paper), ("robust", fit_robust(everything, classes, seed))):
+            for condition, embeddings in heard.items():
+                metrics = evaluate(Scored(*fit.rule(embeddings), test.labels(classes)), fit.rule.threshold)
+                row = [metrics[key] for key in ("ACC_subset_mean", "ACC_k", "ACC_u_subset_mean", "AUROC")]
+                results[method, name, condition].append(row)
+                results[method, "both", condition] += [row] if condition == "clean" else []
+
+print(f"{'':22} balanced   known unknown   AUROC")
+for key, rows in sorted(results.items()):
+    if rows:
+        print(f"{' '.join(key):22} " + "".join(f"{100 * value:8.1f}" for value in np.mean(rows, 0)))

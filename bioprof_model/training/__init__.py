@@ -1,0 +1,1 @@
+"""From labelled audio to a bundle and its reports."""

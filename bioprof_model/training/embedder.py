@@ -1,0 +1,144 @@
+"""From clips to examples, through the cache."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+from tqdm import tqdm
+
+from bioprof_model.arrays import Floats
+from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, profile, synthetic
+from bioprof_model.audio.windows import Window
+from bioprof_model.encoders import BirdMAE, Encoder
+from bioprof_model.encoders.runtime import Device, Runtime, open_runtime, overlapped
+from bioprof_model.examples import BACKGROUND, Examples
+from bioprof_model.training import augment
+from bioprof_model.training.cache import EmbeddingCache
+from bioprof_model.training.clip_audio import windows_of
+from bioprof_model.training.corpus import MIN_RECORDINGS, Clip
+
+_PUBLISHED_SAMPLES = 5 * SAMPLE_RATE
+_CLEAR_CALL_DB = 25
+_EXTRA = profile.SIZE + 2  # a cached row is the embedding, the profile, then the window's offset and duration
+
+_Entry = tuple[int, str, Window]
+"""A batch of keys that are stored together, one of those keys, and one of its windows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One way to hear a clip."""
+
+    key: str
+    make: Callable[[Floats, np.random.Generator], Floats] | None = None
+
+
+class Embedder:
+    def __init__(self, encoder: Encoder, device: Device = "auto", first_5_s: bool = False) -> None:
+        self.encoder, self._device, self._first_5_s = encoder, device, first_5_s
+        self.cache = EmbeddingCache(encoder.id + "-first5" * first_5_s)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """Never 8-bit: a threshold is calibrated on embeddings that every device can reproduce."""
+        return open_runtime(self.encoder, self._device)
+
+    def key(self, clip: Clip) -> str:
+        return self.cache.digest(clip.path) + (f" {clip.span_s}" if clip.span_s else "")
+
+    def first_duration_s(self, clip: Clip) -> float:
+        """The length of an embedded clip's first window."""
+        return float(self.cache.get(self.key(clip))[0, -1])
+
+    def embed(self, clips: Sequence[Clip], title: str = "embedding") -> Examples:
+        """Every window but the pauses: the steady windows of a clip that has a clear call in another."""
+        examples = self.run(clips, [[Job(self.key(clip))] for clip in clips], title)
+        contrast = examples.profiles[:, profile.CONTRAST]
+        has_call = np.bincount(examples.clips, contrast > _CLEAR_CALL_DB) > 0
+        pauses = profile.is_steady(examples.profiles) & has_call[examples.clips] & ~examples.is_background
+        return examples[~pauses] if pauses.any() else examples
+
+    def run(self, clips: Sequence[Clip], jobs: Sequence[Sequence[Job]], title: str) -> Examples:
+        """Do each clip's jobs, unless the cache has them."""
+        todo = [(clip, missing) for clip, own in zip(clips, jobs, strict=True) if (missing := self._missing(own))]
+        if todo:
+            self._compute(self._entries(todo, title))
+        flat = [(place, job) for place, own in enumerate(jobs) for job in own]
+        counts = [self.cache.count(job.key) for _, job in flat]
+        rows = np.empty((sum(counts), self.cache.get(flat[0][1].key).shape[1]), np.float32)
+        for (_, job), end, count in zip(flat, np.cumsum(counts), counts, strict=True):
+            rows[end - count : end] = self.cache.get(job.key)
+        owners = np.repeat([place for place, _ in flat], counts)
+        names, known = np.array([clip.label for clip in clips]), np.array([clip.known for clip in clips])
+        varied = np.repeat([job.make is not None for _, job in flat], counts)
+        recordings = _recordings(clips, owners, rows[:, -2])
+        return Examples(*_columns(rows), names[owners], known[owners], recordings, varied, owners, rows[:, -2])
+
+    def invent(
+        self, label: str, make: Callable[[np.random.Generator], Floats], count: int, dbfs: tuple[float, float]
+    ) -> Examples:
+        """Examples of a synthetic sound, at levels within `dbfs`."""
+        keys = [f"{make.__name__}{augment.VERSION} {dbfs} {number}" for number in range(count)]
+        if missing := [(key, seeded(key)) for key in keys if not self.cache.count(key)]:
+            sounds = ((key, synthetic.at_level(make(rng), rng.uniform(*dbfs))) for key, rng in missing)
+            self._compute((n, key, Window(audio, SAMPLE_RATE)) for n, (key, audio) in enumerate(sounds))
+        rows, each = np.concatenate([self.cache.get(key) for key in keys]), np.ones(count, int)
+        names, known = np.full(count, label), np.full(count, label == BACKGROUND)
+        return Examples(*_columns(rows), names, known, np.array(keys), each == 0, -each, rows[:, -2])
+
+    def _missing(self, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in jobs if not self.cache.count(job.key)]
+
+    def _entries(self, todo: list[tuple[Clip, list[Job]]], title: str) -> Iterator[_Entry]:
+        by_clip = groupby(windows_of([clip for clip, _ in todo]), lambda entry: entry[0])
+        for place, windows in tqdm(by_clip, title, len(todo), unit="clip", mininterval=1):
+            for _, window in windows:
+                for job in todo[place][1]:
+                    if job.make:
+                        audio = job.make(window.heard(), seeded(f"{job.key} {window.index}"))
+                        yield place, job.key, Window(audio, SAMPLE_RATE, offset_s=window.offset_s)
+                    elif not self._first_5_s:
+                        yield place, job.key, window
+                    elif window.index == 0:
+                        audio = window.heard()[:_PUBLISHED_SAMPLES]
+                        yield place, job.key, Window(np.pad(audio, (0, WINDOW_SAMPLES - len(audio))), SAMPLE_RATE)
+
+    def _compute(self, entries: Iterable[_Entry]) -> None:
+        part = int(self._first_5_s and isinstance(self.encoder, BirdMAE))  # its first view is the published input
+
+        def start(batch: list[_Entry]) -> Callable[[], Iterator[tuple[int, str, Floats]]]:
+            wait = self.runtime.start([window for _, _, window in batch])
+            return lambda: (
+                (group, key, np.concatenate([embeddings[part], numbers, [window.offset_s, window.duration_s]]))
+                for (group, key, window), embeddings, numbers in zip(batch, *wait(), strict=True)
+            )
+
+        for _, results in groupby(overlapped(entries, self.runtime.batch_size, start), lambda result: result[0]):
+            rows = defaultdict(list)
+            for _, key, row in results:
+                rows[key].append(row)
+            for key, values in rows.items():
+                self.cache.put(key, np.stack(values))
+
+
+def seeded(key: str) -> np.random.Generator:
+    return np.random.default_rng(list(hashlib.sha256(key.encode()).digest()[:16]))
+
+
+def _columns(rows: Floats) -> tuple[Floats, Floats]:
+    return rows[:, :-_EXTRA], rows[:, -_EXTRA:-2]
+
+
+def _recordings(clips: Sequence[Clip], owners: np.ndarray, offsets_s: Floats) -> np.ndarray:
+    """Each row's recording. A label that is only one or two long files is split into stretches of those."""
+    by_label = defaultdict(set)
+    for clip in clips:
+        by_label[clip.label].add(clip.recording)
+    return np.array([
+        clip.recording if len(by_label[clip.label]) >= MIN_RECORDINGS else f"{clip.recording}+{offset_s // 16:.0f}"
+        for clip, offset_s in zip((clips[owner] for owner in owners), offsets_s, strict=True)
+    ])  # fmt: skip

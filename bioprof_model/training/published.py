@@ -1,0 +1,77 @@
+"""The paper's scenarios, splits and results."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bioprof_model.errors import BioprofError
+from bioprof_model.training.corpus import Clip, read_site
+
+KNOWN = ("AMCR", "AMRO", "BLJA", "ECMC", "ECMK", "ENGE", "FFCR", "RNFL")
+SPLITS = ("train_known", "val_known", "oe", "val_unknown", "test_known", "test_unknown")
+METRICS = ("ACC_k", "ACC_u_subset_mean", "ACC_subset_mean", "AUROC", "FPR@95TPR", "OSCR")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    source: str
+    target: str
+    target_unknowns: tuple[str, ...]
+    counts: tuple[int, ...]
+    """In the order of `SPLITS`."""
+    results: tuple[float, ...]
+    """In the order of `METRICS`."""
+
+    def read_source(self, root: Path) -> list[Clip]:
+        return _only(_read(root, self.source), KNOWN, known=True)
+
+    def read_target(self, root: Path) -> list[Clip]:
+        return _only(_only(_read(root, self.target), KNOWN, known=True), self.target_unknowns, known=False)
+
+
+SCENARIOS = {
+    "s1s2": Scenario(
+        *("S1", "S2", ("BAWW", "BCCH", "BUBP", "EAPH", "RBNU")),
+        (13_137, 1_461, 3_266, 1_306, 26_710, 4_079),
+        (0.7598, 0.7985, 0.7791, 0.8540, 0.7053, 0.8081),
+    ),
+    "s2s1": Scenario(
+        *("S2", "S1", ("DDCC", "DGBR", "DOWO", "EGSK", "NOCA", "RCCR", "SREN", "WBNU")),
+        (24_039, 2_670, 2_039, 816, 14_598, 6_533),
+        (0.8107, 0.7186, 0.7646, 0.8582, 0.6734, 0.8229),
+    ),
+}
+
+
+def split(clips: list[Clip], seed: int) -> NDArray[np.str_]:
+    """Each source clip's split as published: files are shuffled, whichever recording they come from."""
+    splits = np.full(len(clips), "unused", "U16")
+    members: dict[tuple[bool, str], list[int]] = {}
+    for number, clip in enumerate(clips):
+        members.setdefault((clip.known, clip.label), []).append(number)
+    sides = (True, 0, {"train_known": 0.9, "val_known": 0.1}), (False, 20_000, {"oe": 0.5, "val_unknown": 0.2})
+    for known, offset, shares in sides:
+        for place, key in enumerate(sorted(key for key in members if key[0] == known)):
+            numbers, start = members[key], 0
+            random.Random(seed + offset + place).shuffle(numbers)
+            for name, share in shares.items():
+                count = round(share * len(numbers))
+                splits[numbers[start : start + count]] = name
+                start += count
+    return splits
+
+
+def _read(root: Path, site: str) -> list[Clip]:
+    if not (root / site).is_dir():
+        raise BioprofError(f"{root / site} doesn't exist; give --data-root the folder that holds S1/ and S2/")
+    return read_site(root / site)
+
+
+def _only(clips: list[Clip], labels: tuple[str, ...], known: bool) -> list[Clip]:
+    """Keep to the paper's labels on one side, if the corpus has them all."""
+    if not set(labels) <= {clip.label for clip in clips if clip.known == known}:
+        return clips
+    return [clip for clip in clips if clip.known != known or clip.label in labels]
