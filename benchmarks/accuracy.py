@@ -5,7 +5,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from clips import load, load_all
 
 from bioprof_model.audio import SAMPLE_RATE, synthetic
 from bioprof_model.audio.windows import Window
@@ -15,6 +14,7 @@ from bioprof_model.openset.metrics import Scored, evaluate
 from bioprof_model.training import extras, published
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.fit import fit_paper, fit_robust
+from clips import load, load_all
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data-root", type=Path, required=True)

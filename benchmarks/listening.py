@@ -7,12 +7,12 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from clips import load, load_all, score
 
 from bioprof_model import Scorer
 from bioprof_model.audio import SAMPLE_RATE as RATE
 from bioprof_model.audio import synthetic
 from bioprof_model.training.corpus import read_site
+from clips import load, load_all, score
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--bundle", required=True)
@@ -65,7 +65,10 @@ faint = (synthetic.mix(pick(backgrounds), audio, 0) for _, audio in birds)
 show("birds mixed into background at 0 dB, lost as background", (not event for event in events(faint)))
 for name in options.not_birds:
     show(f"{name} lost as background", (not event for event in events(audio for own, audio in clips if own == name)))
-show("birds of no known class reported as unknown", (v.kind == "unknown" for v in score(scorer, (b[1] for b in strangers))))
+show(
+    "birds of no known class reported as unknown",
+    (v.kind == "unknown" for v in score(scorer, (b[1] for b in strangers))),
+)
 
 if known:
     show("one known bird, with a false `also`", (
@@ -81,7 +84,16 @@ if known:
         show(f"two known birds {title}: both are named", (len(names) == 2 for names in named))
     for above_db in (0, 10):
         sounds = (synthetic.mix(a[1], pick(strangers)[1], above_db) for a, _ in pairs)
-        show(f"a known bird {above_db} dB over an unknown: reported as unknown", (v.kind == "unknown" for v in score(scorer, sounds)))
-    for title, start_s, hop_s in (("inside a window", 3, 8), ("across an edge", 7, 8), ("across an edge, hop 4 s", 7, 4)):
-        heard = ((a[0], scorer.score_array(quiet_with((loudest(a[1], 2), start_s)), RATE, hop_s=hop_s)) for a, _ in pairs)
+        show(
+            f"a known bird {above_db} dB over an unknown: reported as unknown",
+            (v.kind == "unknown" for v in score(scorer, sounds)),
+        )
+    for title, start_s, hop_s in (
+        ("inside a window", 3, 8),
+        ("across an edge", 7, 8),
+        ("across an edge, hop 4 s", 7, 4),
+    ):
+        heard = (
+            (a[0], scorer.score_array(quiet_with((loudest(a[1], 2), start_s)), RATE, hop_s=hop_s)) for a, _ in pairs
+        )
         show(f"a 2 s call {title} is named", (any(label in (v.label, v.also) for v in vs) for label, vs in heard))

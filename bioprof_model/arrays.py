@@ -36,6 +36,11 @@ def sort(x: Tensor) -> Tensor:
     return np.sort(x) if isinstance(x, np.ndarray) else x.sort().values
 
 
+def pick(x: Tensor, places: Tensor) -> Tensor:
+    """One value along the last axis, at `places`, which has as many axes as `x`."""
+    return (np.take_along_axis(x, places, -1) if isinstance(x, np.ndarray) else x.take_along_dim(places, -1))[..., 0]
+
+
 def unit(x: Floats) -> Floats:
     """Scale the last axis to length 1."""
     return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)

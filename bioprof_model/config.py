@@ -25,7 +25,7 @@ def _path(value: Any) -> Any:
         return value
     if not value.strip() or any(character < " " for character in value):
         raise ValueError("it is empty or holds a control character; write a path with backslashes in 'single quotes'")
-    return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown ~user)
+    return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111 (pathlib keeps .. and rejects ~nobody)
 
 
 UserPath = Annotated[Path, BeforeValidator(_path)]

@@ -81,7 +81,9 @@ class Examples:
         names, recordings = (np.array(texts[name])[arrays[name]] for name in ("names", "recordings"))
         embeddings = arrays["levels"] * arrays["step"] + arrays["low"]
         no_clip, no_offset = np.full(len(names), -1), np.zeros(len(names))
-        return cls(embeddings, arrays["profiles"], names, arrays["known"], recordings, arrays["varied"], no_clip, no_offset)
+        return cls(
+            embeddings, arrays["profiles"], names, arrays["known"], recordings, arrays["varied"], no_clip, no_offset
+        )
 
     def relative_to(self, classes: Sequence[str]) -> "Examples":
         """Known or not as a model of these classes sees it."""

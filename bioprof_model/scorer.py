@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bioprof_model.arrays import Floats
+from bioprof_model.arrays import Floats, unit
 from bioprof_model.audio import WINDOW_S, profile
 from bioprof_model.audio.decode import BLOCK_SAMPLES, check_limits, open_audio
 from bioprof_model.audio.windows import Channel, Window, cut
@@ -16,10 +17,12 @@ from bioprof_model.bundle import STARTER, Bundle
 from bioprof_model.encoders import Encoder, open_encoder
 from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime, open_runtime, overlapped
 from bioprof_model.errors import AudioError, BioprofError
-from bioprof_model.examples import BACKGROUND
+from bioprof_model.examples import BACKGROUND, Examples
 
 Kind: TypeAlias = Literal["known", "unknown", "background"]
 
+_ALSO_PERCENTILE = 20
+_BACKGROUND_NEIGHBOURS = 15
 _DOUBT_DEVIATIONS = 1.5
 
 
@@ -104,9 +107,11 @@ class Scorer:
     def _verdicts(self, windows: Sequence[Window], heard: Heard) -> list[Verdict]:
         rule, labels, whole = self.bundle.rule, self.bundle.labels, heard.embeddings[:, 0]
         knownness, nearest = rule(whole)
-        accepted, sounds_plain = knownness >= rule.threshold, np.array(labels)[nearest] == BACKGROUND
-        background = self.bundle.gate(whole, heard.profiles) > 0
-        background |= sounds_plain & (accepted | profile.is_steady(heard.profiles))
+        accepted, background = knownness >= rule.threshold, self.bundle.gate(whole, heard.profiles) > 0
+        for row in np.flatnonzero(np.array(labels)[nearest] == BACKGROUND):
+            is_steady = profile.is_steady(heard.profiles[[row]])[0]
+            background[row] |= is_steady or (accepted[row] and self._background_is_lively_near(whole[row]))
+            accepted[row] = False
         also = self._also(heard.embeddings[:, 1:], np.where(accepted, nearest, -1), background)
         return [
             Verdict(
@@ -124,6 +129,18 @@ class Scorer:
             for row, window in enumerate(windows)
         ]
 
+    def _background_is_lively_near(self, embedding: Floats) -> bool:
+        """Whether the most similar background examples have sounds that stand out. If not, a window that has one is
+        a faint call over background, which the head can't be trusted to notice."""
+        examples, centre = self._background
+        similar = np.argsort(-unit(examples.embeddings - centre) @ (embedding - centre))[:_BACKGROUND_NEIGHBOURS]
+        return bool(profile.is_steady(examples.profiles[similar]).mean() <= 0.5)
+
+    @cached_property
+    def _background(self) -> tuple[Examples, Floats]:
+        memory = self.bundle.memory
+        return memory[memory.is_background], memory.embeddings.mean(0)
+
     def _also(self, views: Floats, named: np.ndarray, background: np.ndarray) -> dict[int, str]:
         """For each window that has one, the best-known class that a view is accepted as and the window wasn't."""
         rule, labels = self.bundle.rule, self.bundle.labels
@@ -131,7 +148,9 @@ class Scorer:
         others = (guesses != named[:, None]) & ~background[:, None] & (np.array(labels)[guesses] != BACKGROUND)
         rows, knownness = np.nonzero(others)[0], rule(views[others])[0]
         ranked = sorted(zip(knownness, rows, guesses[others], strict=True))
-        return {int(row): labels[guess] for score, row, guess in ranked if score >= rule.threshold}
+        # The threshold was set on whole windows. A view may hold no call at all, so it has to be clearer.
+        bar = max(rule.threshold, self.bundle.calibration[_ALSO_PERCENTILE])
+        return {int(row): labels[guess] for score, row, guess in ranked if score >= bar}
 
     def _decisions(self, embeddings: Floats, profiles: Floats) -> Floats:
         """[rows, 3]: how far each row is from the threshold, from its second class, and from the gate."""

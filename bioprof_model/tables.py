@@ -7,7 +7,9 @@ from typing import Any, TextIO
 
 def as_text(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    risky = isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r")))
+    risky = isinstance(value, str) and (
+        value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
+    )
     return f"'{value}" if risky else value
 
 

@@ -49,8 +49,18 @@ class Wav(Audio):
         self.rate, self.channels, self.chunks, self.flaw = layout.rate, layout.channels, layout.chunks, layout.flaw
         self.frame_bytes = layout.sample_bytes * layout.channels
         frames = layout.data_bytes // self.frame_bytes
-        self._spans = triggered.spans(file, layout) if triggered.possible(layout) else [(layout.data_start, frames)]
+        is_triggered = triggered.possible(layout, os.fsdecode(file.name))
+        self._spans = triggered.spans(file, layout) if is_triggered else [(layout.data_start, frames)]
         self.duration_s = sum(frames for _, frames in self._spans) / max(self.rate, 1)
+
+    def seconds_within(self, data_bytes: int) -> float:
+        """How much of the recording the first `data_bytes` of its audio hold."""
+        end, total = self.layout.data_start + data_bytes, 0
+        for offset, frames in self._spans:
+            if offset is not None and offset + frames * self.frame_bytes > end:
+                return (total + max(0, end - offset) // self.frame_bytes) / self.rate
+            total += frames
+        return self.duration_s
 
     def blocks(self, start: int = 0) -> Iterator[Floats]:
         step = BLOCK_SAMPLES // self.channels
@@ -80,12 +90,13 @@ class Wav(Audio):
 
 
 class Compressed(Audio):
-    def __init__(self, container: Any) -> None:
+    def __init__(self, container: Any, block_s: float = 4) -> None:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise AudioError("the file has no audio track that can be decoded")
         self._container, self._stream = container, container.streams.audio[0]
         self._stream.codec_context.thread_count = 1
         self.rate, self.channels, self.flaw = self._stream.rate, self._stream.channels, ""
+        self._block_frames = min(round(block_s * self.rate), BLOCK_SAMPLES // max(self.channels, 1))
         self.duration_s = float((self._stream.duration or 0) * self._stream.time_base)
         tags = {name.lower(): text for name, text in (container.metadata | self._stream.metadata).items()}
         self.chunks = {b"ICMT": tags.get("comment", "").encode(), b"IART": tags.get("artist", "").encode()}
@@ -104,7 +115,7 @@ class Compressed(Audio):
         import av
 
         def converter() -> Any:
-            return av.AudioResampler("flt", self._stream.layout, self.rate, BLOCK_SAMPLES // 4 // self.channels)
+            return av.AudioResampler("flt", self._stream.layout, self.rate, self._block_frames)
 
         def arrays(frame: Any) -> Iterator[Floats]:
             return (block.to_ndarray().reshape(-1, self.channels) for block in convert.resample(frame))

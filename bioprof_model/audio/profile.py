@@ -2,16 +2,22 @@
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, Tensor, beside, namespace, sort
+from bioprof_model.arrays import Bools, Floats, Tensor, beside, namespace, pick, sort
 from bioprof_model.audio import SAMPLE_RATE, spectra
 
-LEVEL, CONTRAST, FLUTTER, PITCH, BREADTH, SUSTAIN, SPREAD = range(SIZE := 7)
-"""A profile's columns: the level in dBFS; the highest peak over its band's floor; how much the loudest bands vary;
-where those lie, from 0 to 30; the mean of the eight highest peaks; the highest rise that lasts a tenth of the time;
-and how much the average band varies. All but `PITCH` are in dB."""
+VERSION = 1
+LEVEL, CONTRAST, PROMINENCE, FLUTTER, PITCH, BREADTH, SUSTAIN, SPREAD = range(SIZE := 8)
+"""A profile's columns. All but `PITCH` are in dB.
 
-STEADY_DB = 11.0
-"""A window is steady if no peak of 0.1 s rises this far above its band's floor. Noise alone reaches about 5."""
+LEVEL       relative to full scale
+CONTRAST    the highest peak of 0.1 s, over its own band's floor
+PROMINENCE  the strongest peak, over all bands' floors together
+FLUTTER     how much the loudest bands vary
+PITCH       where those lie, from 0 to 30
+BREADTH     the mean contrast of the eight highest bands
+SUSTAIN     the highest rise that lasts a tenth of the time
+SPREAD      how much the average band varies
+"""
 
 _FRAME, _HOP, _BANDS = 1024, 800, 32
 _SMOOTH = 4  # frames: 0.1 s
@@ -20,11 +26,16 @@ _CORNERS = np.expm1(np.linspace(0, np.log1p(15_500 / 1200), _BANDS + 1)) * 1200
 _FILTERS = spectra.triangles(np.arange(_FRAME // 2) * SAMPLE_RATE / _FRAME, np.array([-_CORNERS[1], *_CORNERS]))
 _PLACES = np.linspace(0, 30, _BANDS, dtype=np.float32)
 _RUMBLE_BANDS = 3  # below about 300 Hz, where wind and handling are loudest
+_FRAMES_A_SECOND = SAMPLE_RATE // _HOP
+_QUIET = 10 ** (-35 / 10)
 _MIN_SAMPLES = _FRAME + _SMOOTH * _HOP
 
 
-def is_steady(profiles: Floats) -> Bools:
-    return profiles[:, CONTRAST] < STEADY_DB
+def is_steady(profiles: Floats, slack_db: float = 0) -> Bools:
+    """Whether nothing stands out: noise alone has a contrast of about 5 dB. A sharper peak counts only if it is also
+    strong, because a nearly empty band shows up the faintest tick."""
+    contrast, prominence = profiles[:, CONTRAST] - slack_db, profiles[:, PROMINENCE] - slack_db
+    return (contrast < 12) | ((contrast < 20) & (prominence < -1))
 
 
 def profile(audio: Tensor) -> Tensor:
@@ -40,17 +51,23 @@ def profile(audio: Tensor) -> Tensor:
     bands = (spectra.power(framed, _FRAME, _FRAME // 2) @ beside(_FILTERS, audio)).swapaxes(1, 2)
     average = bands.mean(2)
     total = average.sum(1)
+    # Quiet that is cut short by digital silence, as in a padded or triggered file, would stand out from it.
+    silent = (bands[:, 2:].sum(1) < 1e-11).sum(1)
+    sounding = bands.shape[2] - silent
+    is_cut_quiet = (silent > 0) & (sounding >= _FRAMES_A_SECOND) & (total * bands.shape[2] < _QUIET * sounding)
     # Below this lie quantisation noise and the taper's leakage, whose ripples are not sounds.
     bands = bands + (1e-11 + 1e-6 * total[:, None, None])
     count = bands.shape[2] - _SMOOTH + 1
     ordered = sort(sum(bands[:, :, shift : shift + count] for shift in range(_SMOOTH)) / _SMOOTH)
-    low, median, high, peak = (ordered[:, :, round(q * (count - 1))] for q in (0.1, 0.4, 0.9, 1))
+    skipped = (silent * is_cut_quiet)[:, None, None]
+    low, median, high, peak = (pick(ordered, skipped + (count - 1 - skipped) * q // 10) for q in (1, 4, 9, 10))
     above = slice(_RUMBLE_BANDS, None)
     rise, swing = sort(db(peak / median)[:, above]), db(high / low)
     share = average**2 / (average**2).sum(1)[:, None].clip(min=1e-36)
     values = [
         db(total),
         rise[:, -1],
+        db(xp.amax((peak - median)[:, above], axis=1) / median[:, above].sum(1)),
         (swing * share).sum(1),
         (beside(_PLACES, audio) * share).sum(1),
         rise[:, -8:].mean(1),

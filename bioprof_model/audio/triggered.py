@@ -12,13 +12,15 @@ _BLOCK_BYTES = 512
 _BLOCK_SAMPLES = 256
 _COUNT_BITS = 32
 _SCAN_BYTES = 1 << 22
+_ALWAYS_SCANNED_BYTES = 1 << 27
 
 
-def possible(layout: riff.Layout) -> bool:
-    """Go by the header, which survives renaming, and not by the T in the name."""
+def possible(layout: riff.Layout, name: str) -> bool:
+    """Looking costs a pass over the file, so a large one needs a sign in its name or its comment."""
     comment = layout.chunks.get(b"ICMT", b"")
+    signs = rb"threshold|trigger" if layout.data_bytes > _ALWAYS_SCANNED_BYTES else rb"threshold|trigger|AudioMoth"
     is_pcm16_mono = (layout.encoding, layout.sample_bytes, layout.channels) == (riff.PCM, 2, 1)
-    return is_pcm16_mono and bool(re.search(rb"AudioMoth|Recorded at", comment + layout.chunks.get(b"IART", b"")))
+    return is_pcm16_mono and bool(re.search(signs, comment) or re.search(r"\dT\.wav$", name, re.IGNORECASE))
 
 
 def spans(file: BinaryIO, layout: riff.Layout) -> list[tuple[int | None, int]]:

@@ -6,6 +6,7 @@ whether it is read in one go, resumed half way or followed as it grows.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ import soxr
 
 from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES
-from bioprof_model.errors import AudioError
+from bioprof_model.errors import AudioError, UsageError
 
 Channel: TypeAlias = Literal["mix", "each"] | int
 """Average the channels, take each by itself, or take one, counted from 1."""
@@ -46,6 +47,15 @@ class Window:
         return audio if self.rate == SAMPLE_RATE else soxr.resample(audio, self.rate, SAMPLE_RATE)[:WINDOW_SAMPLES]
 
 
+def parse_channel(value: object) -> Channel:
+    match str(value).strip().lower():
+        case "mix" | "each" as word:
+            return word
+        case number if number.isdecimal() and int(number) >= 1:
+            return int(number)
+    raise ValueError('use "mix", "each", or a channel\'s number from 1')
+
+
 def fill(audio: Floats) -> Floats:
     """Loop audio at 32 kHz to a whole window. Cross-fades keep the joins from sounding like clicks."""
     if len(audio) >= WINDOW_SAMPLES:
@@ -58,23 +68,29 @@ def fill(audio: Floats) -> Floats:
     return np.concatenate([audio[:end], np.resize(cycle, WINDOW_SAMPLES - end)])
 
 
-def cut(
-    blocks: Iterable[Floats], rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix", first: int = 0
-) -> Iterator[Window]:
-    """Cut [frames, channels] blocks into windows, from window number `first`.
+def cut(blocks: Iterable[Floats], rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Window]:
+    """Cut [frames, channels] blocks into windows. What the whole ones leave unheard comes last, as a partial one."""
+    return chain.from_iterable(cut_by_time(blocks, rate, hop_s, channel))
 
-    The blocks must begin at frame `resume_frame(first, rate, hop_s)`. What the whole windows leave unheard
-    comes last, as a partial window.
+
+def cut_by_time(
+    blocks: Iterable[Floats], rate: int, hop_s: float, channel: Channel, first: int = 0
+) -> Iterator[list[Window]]:
+    """As `cut`, with each time's channels together, from window number `first`.
+
+    The blocks must begin at frame `resume_frame(first, rate, hop_s)`.
     """
+    if not 1 <= hop_s <= WINDOW_S:
+        raise UsageError(f"the hop must be from 1 to {WINDOW_S} s, so that no audio goes unheard")
     size, hop = WINDOW_S * rate, round(hop_s * rate)
     index, held_from = first, resume_frame(first, rate, hop_s)
     held: list[Floats] = []
     end, numbers = held_from, [0]
 
-    def windows(tracks: Floats, start: int, stop: int) -> Iterator[Window]:
-        for number, track in zip(numbers, tracks, strict=True):
-            audio = track[start - held_from : stop - held_from]
-            yield Window(audio, rate, index, index * hop / rate, (stop - index * hop) / rate, number)
+    def windows(tracks: Floats, start: int, stop: int) -> list[Window]:
+        place = index, index * hop / rate, (stop - index * hop) / rate
+        parts = zip(numbers, tracks[:, start - held_from : stop - held_from], strict=True)
+        return [Window(audio, rate, *place, number) for number, audio in parts]
 
     for block in blocks:
         numbers, tracks = _tracks(block, channel)
@@ -83,14 +99,14 @@ def cut(
         if end >= index * hop + size:
             tracks = np.concatenate(held, axis=1) if len(held) > 1 else held[0]
             while end >= index * hop + size:
-                yield from windows(tracks, index * hop, index * hop + size)
+                yield windows(tracks, index * hop, index * hop + size)
                 index += 1
             keep_from = resume_frame(index, rate, hop_s)
             held, held_from = [tracks[:, keep_from - held_from :]], keep_from
     heard_to = (index - 1) * hop + size if index else 0
     if end - heard_to >= MIN_TAIL_S * rate:
         start = max(0, min(index * hop, end - round(MIN_LOOP_S * rate)))
-        yield from windows(np.concatenate(held, axis=1), start, end)
+        yield windows(np.concatenate(held, axis=1), start, end)
 
 
 def resume_frame(index: int, rate: int, hop_s: float) -> int:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Tensor, beside, namespace
+from bioprof_model.arrays import Tensor, beside, namespace
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.encoders.base import Encoder
 
@@ -19,13 +19,13 @@ _FFT = 1024
 _PREEMPHASIS = 0.97
 
 
-def _mel(hz: Floats) -> Floats:
+def _mel(hz: Tensor) -> Tensor:
     return 1127 * np.log1p(hz / 700)
 
 
 _TAPER = np.hanning(spectra.FRAME).astype(np.float32)
 _FILTERS = spectra.triangles(
-    _mel(np.arange(_FFT // 2) * SAMPLE_RATE / _FFT), np.linspace(*_mel(np.array([20, SAMPLE_RATE / 2])), MEL_BINS + 2)
+    _mel(np.arange(_FFT // 2) * SAMPLE_RATE / _FFT), np.linspace(_mel(20), _mel(SAMPLE_RATE / 2), MEL_BINS + 2)
 )
 
 

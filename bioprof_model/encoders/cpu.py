@@ -31,10 +31,11 @@ class Network:
             self._compiled = self._compiled or compile_graph(*self._arguments)
             return self._compiled
 
-    def __call__(self, features: Floats) -> Floats:
+    def __call__(self, *inputs: Floats) -> Floats:
+        """The graph's first output."""
         if not hasattr(self._thread, "request"):
             self._thread.request = self.compile().create_infer_request()
-        return self._thread.request.infer(np.ascontiguousarray(features), share_inputs=True)[0]
+        return self._thread.request.infer([np.ascontiguousarray(x) for x in inputs], share_inputs=True)[0]
 
 
 class CpuRuntime(Runtime):
@@ -52,7 +53,7 @@ class CpuRuntime(Runtime):
 
     def start(self, windows: Sequence[Window], doubt: Doubt | None = None) -> Callable[[], Heard]:
         futures = [self._pool.submit(self._hear, window, doubt) for window in windows]
-        return lambda: Heard(*map(np.concatenate, zip(*(future.result() for future in futures), strict=True)))
+        return lambda: Heard.join([future.result() for future in futures])
 
     def _hear(self, window: Window, doubt: Doubt | None) -> Heard:
         audio = window.heard()

@@ -13,12 +13,10 @@ from bioprof_model.encoders import open_encoder
 from bioprof_model.encoders.cpu_plan import Files
 from bioprof_model.encoders.openvino_runtime import compile_graph, core, ov
 from bioprof_model.encoders.quantise import quantise
-from bioprof_model.encoders.runtime import MIN_COSINE, agreement, cores, probe
+from bioprof_model.encoders.runtime import MIN_COSINE, MIN_FLOAT_COSINE, agreement, cores, probe
 from bioprof_model.errors import exit_status
 from bioprof_model.files import replacing
 
-_MIN_FLOAT_COSINE = 0.995
-"""Stricter than for 8 bits, because nothing gives these embeddings a second hearing."""
 _MIN_GAIN = 1.15
 _KEPT_INT8_GRAPHS = 4
 
@@ -37,7 +35,7 @@ class Trials:
         for arithmetic in [name for name, needs in (("bf16", "BF16"), ("f16", "FP16")) if needs in capabilities]:
             embeddings, seconds = self._run(self._files.graph, arithmetic)
             cosine = result["cosines"][arithmetic] = agreement(embeddings, reference)
-            if cosine >= _MIN_FLOAT_COSINE and seconds * _MIN_GAIN < result["seconds"]:
+            if cosine >= MIN_FLOAT_COSINE and seconds * _MIN_GAIN < result["seconds"]:
                 result |= {"chosen": arithmetic, "seconds": seconds}
         _write(self._files.float_trial, result | {"reference": reference.tolist()})
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -25,12 +26,18 @@ Result = TypeVar("Result")
 
 MIN_COSINE = 0.99
 """The least `agreement` with float32 that a faster precision must keep."""
+MIN_FLOAT_COSINE = 0.995
+"""Stricter for 16-bit floats, because nothing gives their embeddings a second hearing."""
 
 
 class Heard(NamedTuple):
     embeddings: Floats
     """[windows, 1 + views, dimensions]: the whole window first."""
     profiles: Floats
+
+    @classmethod
+    def join(cls, parts: Sequence["Heard"]) -> "Heard":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Runtime(ABC):
@@ -95,6 +102,7 @@ def cores() -> int:
     return min(usable, int(limit)) if limit.isdigit() and int(limit) else usable
 
 
+@cache
 def probe() -> Floats:
     """The windows on which a precision is checked. They have no part in calibrating it."""
     return np.stack(synthetic.scenes(8, seed=1))

@@ -14,6 +14,8 @@ from bioprof_model.audio import profile
 _SILENT_DBFS = -65.0
 _HUM_FLUTTER_DB, _HUM_PITCH = 1.0, 6.0
 _EMBEDDING_WEIGHT, _PROFILE_UNIT_DB, _PENALTY = 3.0, 6.0, 0.003
+_PRIOR_ODDS = 4
+"""At a station, a steady window is far more often background than anything else."""
 
 
 @dataclass(frozen=True)
@@ -51,4 +53,6 @@ def fit_gate(embeddings: Floats, profiles: Floats, background: Bools) -> Gate:
         value = shares @ np.logaddexp(0, -margins) + _PENALTY / 2 * weights @ weights
         return value, _PENALTY * weights - (shares * (0.5 - 0.5 * np.tanh(margins / 2))) @ signed
 
-    return Gate(mean, gate.deviation, minimize(loss, gate.weights, jac=True, method="L-BFGS-B").x)
+    weights = minimize(loss, gate.weights, jac=True, method="L-BFGS-B").x
+    weights[-1] += np.log(_PRIOR_ODDS)
+    return Gate(mean, gate.deviation, weights)

@@ -1,7 +1,5 @@
 """Putting a trained rule together with the rest of a bundle."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -15,9 +13,8 @@ from bioprof_model.examples import Examples
 from bioprof_model.openset.gate import fit_gate
 from bioprof_model.openset.metrics import evaluate
 from bioprof_model.training import extras
-from bioprof_model.training.corpus import Clip
 from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.fit import Fit, check_enough, fit_robust
+from bioprof_model.training.fit import Fit
 
 SEED = 26
 
@@ -27,7 +24,7 @@ def assemble(
 ) -> Bundle:
     """`sounds` are the gate's own examples; it learns from those and the rule's unaltered ones."""
     own = fit.memory[~fit.memory.varied | fit.memory.is_background]
-    heard = Examples.join([own[own.profiles[:, profile.CONTRAST] < profile.STEADY_DB + 3], sounds])
+    heard = Examples.join([own[profile.is_steady(own.profiles, slack_db=3)], sounds])
     gate = fit_gate(heard.embeddings, heard.profiles, heard.is_background)
     calibration = np.percentile(fit.held_out.knownness[fit.held_out.known], np.arange(101))
     metrics = {name: round(value, 4) for name, value in evaluate(fit.held_out, fit.rule.threshold).items()}

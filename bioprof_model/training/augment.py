@@ -3,7 +3,7 @@
 import numpy as np
 
 from bioprof_model.arrays import Floats
-from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, spectra, synthetic
+from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, profile, spectra, synthetic
 from bioprof_model.audio.windows import fill
 
 VERSION = 1
@@ -35,6 +35,15 @@ def floor(audio: Floats, rng: np.random.Generator) -> Floats:
     steady = np.quantile(power, 0.2, axis=0) / 0.223 / np.square(taper).sum()
     gains_db = np.interp(synthetic.HZ, np.fft.rfftfreq(size, 1 / SAMPLE_RATE), 10 * np.log10(steady + 1e-14))
     return synthetic.noise(rng, gains_db, rng.uniform(0, 1.5))
+
+
+def between_calls(audio: Floats, rng: np.random.Generator) -> Floats:
+    """Background from a clip of calls: its calmest stretch if that is steady, else its floor; often turned up."""
+    stretches = spectra.frames(fill(audio)[None], 2 * SAMPLE_RATE, SAMPLE_RATE // 2)[0]
+    profiles = profile.profile(stretches)
+    calmest = profiles[:, profile.CONTRAST].argmin()
+    quiet = fill(stretches[calmest]) if profile.is_steady(profiles)[calmest] else floor(audio, rng)
+    return synthetic.at_level(quiet, rng.uniform(-35, -12)) if rng.random() < 0.6 else quiet
 
 
 def _loudest(audio: Floats, length: int) -> Floats:

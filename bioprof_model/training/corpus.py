@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from bioprof_model.audio import SUFFIXES, WINDOW_S
 from bioprof_model.audio.decode import open_audio
@@ -54,7 +56,7 @@ def read_site(folder: Path) -> list[Clip]:
         if is_labelled:
             home = folder.joinpath(*parts[:depth])
             label_folders[home] = label_folders.get(home, 0) + len(recordings)
-            clips += [Clip(path, tidy_label(parts[depth - 1]), side is not False) for path in plain]
+            clips += [Clip(path, tidy_label(unquote(parts[depth - 1])), side is not False) for path in plain]
         elif side is False:
             clips += [Clip(path, UNKNOWN, False) for path in plain]
         elif plain:
@@ -70,6 +72,11 @@ def read_site(folder: Path) -> list[Clip]:
 def tidy_label(text: str) -> str:
     label = " ".join(unicodedata.normalize("NFC", printable(text)).split())
     return label.lower() if label.lower() in (BACKGROUND, UNKNOWN) else label
+
+
+def label_folder(label: str) -> str:
+    """A folder name that is safe on any system, and that `read_site` reads back as `label`."""
+    return re.sub(r'[%/\\:*?"<>|]|^[.@_]|\.$', lambda match: f"%{ord(match[0]):02X}", label)
 
 
 def grouped(clips: list[Clip]) -> list[Clip]:
@@ -120,7 +127,9 @@ def _annotated(recordings: list[Path], tables: list[Path]) -> dict[Path, tuple[P
         for annotation in annotations:
             path = by_name.get(annotation.file.lower(), own if one_file else None)
             if path is None:
-                raise BioprofError(f"{table} line {annotation.line}: its recording is not beside the table; put it there")
+                raise BioprofError(
+                    f"{table} line {annotation.line}: its recording is not beside the table; put it there"
+                )
             found.setdefault(path, (table, []))[1].append(annotation)
     return found
 

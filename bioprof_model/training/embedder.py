@@ -40,7 +40,7 @@ class Job:
 class Embedder:
     def __init__(self, encoder: Encoder, device: Device = "auto", first_5_s: bool = False) -> None:
         self.encoder, self._device, self._first_5_s = encoder, device, first_5_s
-        self.cache = EmbeddingCache(encoder.id + "-first5" * first_5_s)
+        self.cache = EmbeddingCache(f"{encoder.id}-{profile.VERSION}" + "-first5" * first_5_s)
 
     @cached_property
     def runtime(self) -> Runtime:

@@ -19,7 +19,7 @@ from bioprof_model.training.embedder import Embedder, Job, seeded
 
 MADE_UP = "(made-up calls)"
 _MAX_COPIES = 8_000
-_FLOORS, _RANGE_CLIPS = 32, 12
+_FLOORS, _RANGE_CLIPS = 48, 12
 
 
 def altered_copies(embedder: Embedder, clips: Sequence[Clip], plain: Examples, copies: int | None = None) -> Examples:
@@ -44,7 +44,7 @@ def altered_copies(embedder: Embedder, clips: Sequence[Clip], plain: Examples, c
 def gate_sounds(embedder: Embedder, clips: Sequence[Clip], plain: Examples) -> Examples:
     """Made-up background, the floors of clips that have clear calls, and steady sounds that aren't background."""
     parts = [
-        embedder.invent(BACKGROUND, synthetic.ambience, 32, (-65, -28)),
+        embedder.invent(BACKGROUND, synthetic.ambience, 24, (-65, -25)),
         embedder.invent(BACKGROUND, synthetic.hum, 12, (-55, -10)),
         embedder.invent("drone", synthetic.drone, 12, (-40, -12)),
     ]
@@ -52,7 +52,7 @@ def gate_sounds(embedder: Embedder, clips: Sequence[Clip], plain: Examples) -> E
     clear = np.unique(plain.clips[is_short & (plain.profiles[:, profile.CONTRAST] > 30)])
     places = sorted(sorted(clear, key=lambda place: embedder.key(clips[place]))[:_FLOORS])
     if chosen := [replace(clips[place], label=BACKGROUND, known=True) for place in places]:
-        jobs = [[Job(f"{embedder.key(clip)} floor{augment.VERSION}", augment.floor)] for clip in chosen]
+        jobs = [[Job(f"{embedder.key(clip)} between{augment.VERSION}", augment.between_calls)] for clip in chosen]
         parts.append(embedder.run(chosen, jobs, "embedding background"))
     return Examples.join(parts)
 

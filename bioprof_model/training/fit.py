@@ -55,7 +55,9 @@ def paper_shortfall(splits: NDArray[np.str_]) -> str | None:
     return None
 
 
-def fit_paper(examples: Examples, classes: list[str], splits: NDArray[np.str_], seed: int, recipe: Recipe = PAPER) -> Fit:
+def fit_paper(
+    examples: Examples, classes: list[str], splits: NDArray[np.str_], seed: int, recipe: Recipe = PAPER
+) -> Fit:
     """As published. `splits` names each row's."""
     rng, labels, z = np.random.default_rng(seed), examples.labels(classes), examples.embeddings
     taught, checked = splits == "train_known", splits == "val_known"
@@ -130,7 +132,7 @@ def assign_folds(examples: Examples, rng: np.random.Generator) -> Ints:
             chosen[:] = -1
         load += np.bincount(chosen[chosen >= 0], sizes[chosen >= 0], FOLDS)
         for number in rng.permutation(np.flatnonzero(chosen < 0)):
-            chosen[number] = placed[recordings[number]] = int(load.argmin())
+            chosen[number] = placed[str(recordings[number])] = int(load.argmin())
             load[chosen[number]] += sizes[number]
         folds[rows] = chosen[numbers]
     return folds

@@ -21,7 +21,7 @@ _FEW_RECORDINGS, _WEAK = 10, 0.75
 def write_page(
     path: Path, facts: dict[str, str], methods: dict[str, Results], held_out: Results | None, clips: Sequence[Clip]
 ) -> None:
-    """The first of `methods` is the bundle's own. `held_out` scores the training `clips` by heads that never met them."""
+    """The first of `methods` is the bundle's own. `held_out` has cross-validated scores of `clips`."""
     results = next(iter(methods.values()))
     both_sides = {name: own for name, own in methods.items() if own.scored.known.any() and not own.scored.known.all()}
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
@@ -68,7 +68,13 @@ def _suspects(results: Results) -> list[tuple[str, float, str, str, float]]:
     is_real_unknown = ~np.isin(results.names, [*results.classes, MADE_UP])
     rows = np.flatnonzero(results.accepted & ~scored.named & (scored.known | is_real_unknown))
     return [
-        (results.files[n], results.offsets_s[n], results.names[n], results.classes[scored.predicted[n]], scored.knownness[n])
+        (
+            results.files[n],
+            results.offsets_s[n],
+            results.names[n],
+            results.classes[scored.predicted[n]],
+            scored.knownness[n],
+        )
         for n in rows[np.argsort(-scored.knownness[rows])][:_SUSPECTS]
     ]
 
@@ -84,14 +90,14 @@ def _advice(results: Results, clips: Sequence[Clip]) -> Iterator[str]:
         if others.argmax() == len(results.classes):
             yield f"{start}; most misses are called unknown. Record more of it, near and far, and each kind of call."
         else:
-            rival = results.classes[others.argmax()]
+            rival = results.classes[int(others.argmax())]
             yield f"{start}, and often taken for {rival}. Check the labels of both, and record each one alone."
     recordings = Counter(label for label, _ in {(clip.label, clip.recording) for clip in clips if clip.known})
     if few := [f"{label} ({count})" for label, count in sorted(recordings.items()) if count < _FEW_RECORDINGS]:
-        yield f"These come from few recordings: {', '.join(few)}. New days and places help more than new clips of old ones."
+        yield f"These come from few recordings: {', '.join(few)}. Record them on new days and at new places."
     for row in unknown_classes(results):
         if row["rejected"] < 0.5 and row["label"] != MADE_UP and row["label"] not in results.classes:
-            yield f"{row['label']} often passes for {row['mistaken_for']}. If it lives at your site, make it a known class."
+            yield f"{row['label']} often passes for {row['mistaken_for']}. If it lives here, make it a class."
     if clips and len({clip.label for clip in clips if not clip.known}) < 4:
         yield "Add clips of at least four other sounds of your site under unknown/. They set the threshold."
     if BACKGROUND not in results.classes:

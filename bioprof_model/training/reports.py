@@ -32,7 +32,10 @@ def write_reports(
     write_table(folder / "manifest.csv", ("path", "label", "split", "known", "recording", "start_s", "end_s"), clips)
     write_table(folder / "metrics.csv", (*final.metrics, "tau"), [(*final.metrics.values(), rule.threshold)])
     fusion = rule.fusion
-    terms = [*zip(rule.cues, fusion.weights, fusion.mean, fusion.deviation, strict=True), ("bias", *fusion.bias, "", "")]
+    terms = [
+        *zip(rule.cues, fusion.weights, fusion.mean, fusion.deviation, strict=True),
+        ("bias", *fusion.bias, "", ""),
+    ]
     write_table(folder / "fusion_params.csv", ("cue", "weight", "mean", "std"), terms)
     header = ("path", "offset_s", "label", "known", "nearest", "knownness", "accepted", "predicted")
     for name, results in (("val", validation), ("test", test)):
@@ -66,7 +69,7 @@ def unknown_classes(results: Results) -> list[dict[str, Any]]:
             "label": name,
             "n": int(counts.sum()),
             "rejected": counts[-1] / counts.sum(),
-            "mistaken_for": results.classes[counts[:-1].argmax()] if counts[:-1].any() else "",
+            "mistaken_for": results.classes[int(counts[:-1].argmax())] if counts[:-1].any() else "",
         }
         for name, counts in results.outcomes(False).items()
     ]

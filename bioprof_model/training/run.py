@@ -20,7 +20,7 @@ from bioprof_model.training.ablations import write_ablations
 from bioprof_model.training.assemble import assemble, with_outliers
 from bioprof_model.training.corpus import Clip, read_site
 from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.fit import Fit, check_enough, fit_paper, fit_robust, paper_shortfall
+from bioprof_model.training.fit import check_enough, fit_paper, fit_robust, paper_shortfall
 from bioprof_model.training.report_page import write_page
 from bioprof_model.training.reports import write_reports, write_table
 from bioprof_model.training.results import Results
@@ -68,7 +68,9 @@ def train(options: Namespace) -> None:
         manifest = [*zip(source, used, strict=True), *_as_test(target)]
         write_reports(reports, fit.rule, manifest, held_out[options.method], tested.get(options.method))
         facts = _facts(options, embedder, classes, source, len(final.names))
-        write_page(reports / "report.html", facts, _titled(tested or held_out, options.method), held_out["robust"], source)
+        write_page(
+            reports / "report.html", facts, _titled(tested or held_out, options.method), held_out["robust"], source
+        )
         if options.ablations:
             judged = test or plain[fits["paper"].rows]
             write_ablations(reports, fits["paper"], plain, classes, splits[plain.clips], judged, options.seed)
@@ -137,7 +139,9 @@ def _titled(results: dict[str, Results], method: str) -> dict[str, Results]:
     return {titles[name]: results[name] for name in sorted(results, key=lambda name: name != method)}
 
 
-def _facts(options: Namespace, embedder: Embedder, classes: list[str], clips: list[Clip], scored: int) -> dict[str, str]:
+def _facts(
+    options: Namespace, embedder: Embedder, classes: list[str], clips: list[Clip], scored: int
+) -> dict[str, str]:
     if options.scenario:
         basis = f"on {scored} windows of another site ({_data(options)}), which took no part in training"
     else:
@@ -147,10 +151,11 @@ def _facts(options: Namespace, embedder: Embedder, classes: list[str], clips: li
         )
     if all(clip.known for clip in clips):
         basis += ". There were no unknown clips, so known classes or made-up calls stood in for them"
+    recordings = len({clip.recording for clip in clips})
     return {
         "Method": f"{options.method}, seed {options.seed}",
         "Encoder": embedder.encoder.spec,
-        "Trained on": f"{len(clips)} clips from {len({c.recording for c in clips})} recordings; {len(classes)} known classes",
+        "Trained on": f"{len(clips)} clips from {recordings} recordings; {len(classes)} known classes",
         "Results": basis,
     }
 

@@ -39,7 +39,7 @@ def teach(bundle: Bundle, clips: Sequence[Clip], embedder: Embedder) -> Lesson:
     sounds = extras.gate_sounds(embedder, clips, plain)
     taught = assemble(fit, classes, sounds, embedder.encoder, bundle.ranges, training)
 
-    # The old bundle has seen what it remembers, so those rows are judged by cross-validation too. New rows are new to it.
+    # The old bundle has seen what it remembers, so those rows are judged by cross-validation too.
     remembered = with_outliers(old, embedder)
     earlier = fit_robust(remembered, list(bundle.labels), SEED)
     knownness, nearest = bundle.rule(plain.embeddings)

@@ -1,0 +1,39 @@
+"""SoX's resampler as a matrix product, so that a GPU hears what a CPU does."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import soxr
+
+from bioprof_model.arrays import Floats, Tensor, beside, namespace
+from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, spectra
+
+_REACH = 110
+"""How far the filter reaches to each side, in samples at the lower of the two rates."""
+_COMMON_RATES = frozenset({8_000, 16_000, 22_000, 22_050, 24_000, SAMPLE_RATE, 44_100, 48_000, 96_000, 192_000})
+
+
+def is_supported(rate: int) -> bool:
+    return rate in _COMMON_RATES
+
+
+def resample(audio: Tensor, rate: int) -> Tensor:
+    """[windows, 8 s at `rate`] -> [windows, 8 s at 32 kHz]."""
+    if rate == SAMPLE_RATE:
+        return audio
+    xp, (matrix, step) = namespace(audio), _matrix(rate)
+    margin = xp.zeros_like(audio[:, : (len(matrix) - step) // 2])
+    padded = xp.concatenate([margin, audio, margin], axis=1)
+    return (spectra.frames(padded, len(matrix), step) @ beside(matrix, audio)).reshape(len(audio), WINDOW_SAMPLES)
+
+
+@lru_cache(len(_COMMON_RATES))
+def _matrix(rate: int) -> tuple[Floats, int]:
+    """[step + 2 * margin, outputs]: the response to an impulse at each input of one step, and the step."""
+    common = math.gcd(rate, SAMPLE_RATE)
+    inputs, outputs = rate // common, SAMPLE_RATE // common
+    periods = 2 ** max(0, math.ceil(math.log2(128 / outputs)))
+    margin = math.ceil(_REACH * max(1, rate / SAMPLE_RATE) / inputs)
+    responses = soxr.resample(np.eye((periods + 2 * margin) * inputs, dtype=np.float32), rate, SAMPLE_RATE)
+    return np.ascontiguousarray(responses[margin * outputs : (margin + periods) * outputs].T), periods * inputs
