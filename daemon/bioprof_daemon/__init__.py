@@ -1,0 +1,1 @@
+"""The daemon and its commands: source -> Window -> Verdict -> Event -> store -> outputs."""

@@ -1,0 +1,50 @@
+"""The daemon's threads, and whether their work is moving."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Health:
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self.failure: BaseException | None = None
+        self.trouble: str | None = None
+        """Something that holds up the work and that a restart wouldn't cure."""
+        self._busy: dict[int, tuple[str, float]] = {}
+
+    def spawn(self, name: str, work: Callable[[], object]) -> threading.Thread:
+        """Start a thread whose failure ends the daemon, which must not go on without it."""
+
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self.failure = self.failure or error
+                self.stopping.set()
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    @contextmanager
+    def working(self, task: str) -> Iterator[None]:
+        """Around a step that should end soon. Waiting for work is not one."""
+        self._busy[threading.get_ident()] = task, time.monotonic()
+        try:
+            yield
+        finally:
+            del self._busy[threading.get_ident()]
+
+    def progressed(self) -> None:
+        """Restart the clock of this thread's step."""
+        if step := self._busy.get(threading.get_ident()):
+            self._busy[threading.get_ident()] = step[0], time.monotonic()
+
+    def stalled(self, limit_s: float) -> str | None:
+        """The task, if there is one, that hasn't moved for `limit_s`."""
+        return next((task for task, since in self._busy.copy().values() if time.monotonic() - since > limit_s), None)
+
+    def problem(self, limit_s: float) -> str | None:
+        return f"{task} has stalled" if (task := self.stalled(limit_s)) else self.trouble

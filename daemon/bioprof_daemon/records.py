@@ -1,0 +1,109 @@
+"""What flows from the sources to the store."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from typing import Literal, TypeAlias
+
+from bioprof_model.audio.windows import Window
+from bioprof_model.scorer import Verdict
+
+Outcome: TypeAlias = Literal["reading", "done", "failed", "live"]
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """A file, or an unbroken stretch of a live source. store/schema.sql explains the fields."""
+
+    key: str
+    source: str
+    recorder: str
+    start: float = 0
+    utc_offset_s: int = 0
+    time_source: str = ""
+    time_flag: str | None = None
+    hop_s: float = 8
+    channel: str = "mix"
+    outcome: Outcome = "reading"
+    reason: str | None = None
+    next_window: int = 0
+    firm_windows: int = 0
+    analysed_s: float = 0
+    duration_s: float = 0
+    rate: int = 0
+    path: bytes | None = None
+    file: str | None = None
+    signature: str = ""
+    inode: int = 0
+    head: str = ""
+    mark_bytes: int = 0
+    mark: str = ""
+    run: str = ""
+    replaces: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A recording's state, to be stored after the slices that came before it."""
+
+    recording: Recording
+    retract: bool = False
+    """Forget the events from `next_window` on: the file turned out to be unfinished."""
+    stored: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """One window of a recording, once for each channel that is analysed."""
+
+    recording: Recording
+    windows: list[Window]
+    fresh: bool
+    firm: bool = True
+    """Whether the audio is certain to be final."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """Live audio that was lost. A later gap with the same start extends this one."""
+
+    source: str
+    start: float
+    end: float
+    reason: str
+
+
+Item: TypeAlias = Note | Slice | Gap
+
+
+@dataclass(slots=True)
+class Event:
+    """A scored window. Those that are background are counted, but not stored."""
+
+    recording: Recording
+    window: Window
+    verdict: Verdict
+    fresh: bool
+    group: int | None = None
+    likeness: float = 0
+    """Its similarity to its group."""
+    speech: bool | None = None
+    """None unless it was checked."""
+
+    @property
+    def id(self) -> str:
+        return short_hash(self.recording.key, self.window.index, self.window.channel)
+
+    @property
+    def start(self) -> float:
+        return self.recording.start + self.window.offset_s
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=10).hexdigest()
+
+
+def iso(timestamp: float, utc_offset_s: int = 0) -> str:
+    moment = datetime.fromtimestamp(round(timestamp, 3), timezone(timedelta(seconds=utc_offset_s)))
+    return moment.isoformat(timespec="milliseconds" if moment.microsecond else "seconds")
