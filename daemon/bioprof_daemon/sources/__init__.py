@@ -1,0 +1,1 @@
+"""Where windows come from: folders, microphones and streams."""

@@ -1,0 +1,123 @@
+"""One connection to a microphone or stream, in a process of its own.
+
+PortAudio lists devices only once a process, and either library may hang or crash with its device. The process reads
+its request as a line of JSON, so that no password is on its command line, and writes `HEADER` and float32 samples.
+"""
+
+import json
+import os
+import queue
+import re
+import struct
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bioprof_model.arrays import Floats
+from bioprof_model.audio.windows import parse_channel
+from bioprof_model.errors import BioprofError, exit_status
+
+HEADER = struct.Struct("<dIII?")
+"""The monotonic time at the block's end, its rate, frames and channels, and whether audio was lost before it."""
+_BLOCK_S = 0.1
+_QUEUED_S = 30
+_VIRTUAL_CHANNELS = 32
+"""Sound servers and ALSA's plug-ins offer at least this many channels, whatever is behind them."""
+
+_Block = tuple[float, int, Floats, bool]
+
+
+def portaudio() -> Any:
+    try:
+        import sounddevice
+    except OSError as error:
+        raise BioprofError("microphones need PortAudio; install it with `apt install libportaudio2`") from error
+    return sounddevice
+
+
+def input_devices() -> list[dict[str, Any]]:
+    return [device for device in portaudio().query_devices() if device["max_input_channels"]]
+
+
+def stable_name(name: str) -> str:
+    """Without ALSA's card numbers, which change between boots."""
+    return re.sub(r"\s*\(hw:\d+,\d+\)", "", name)
+
+
+def _find(name: str) -> dict[str, Any]:
+    devices = input_devices()
+    if not name:
+        matches = [device for device in devices if device["index"] == portaudio().default.device[0]]
+    else:
+        part = stable_name(name).lower()
+        matches = [device for device in devices if name == device["name"]]
+        matches = matches or [device for device in devices if part and part in device["name"].lower()]
+    if len(matches) != 1:
+        names = ", ".join(device["name"] for device in matches or devices) or "none"
+        raise BioprofError(f"{len(matches) or 'no'} input devices match '{name or 'default'}'; choose from: {names}")
+    return matches[0]
+
+
+def _microphone(name: str, channel: str) -> Iterator[_Block]:
+    sounddevice, device, wanted = portaudio(), _find(name), parse_channel(channel)
+    rate, offered = round(device["default_samplerate"]), device["max_input_channels"]
+    channels = offered if offered < _VIRTUAL_CHANNELS else max(2, wanted if isinstance(wanted, int) else 0)
+    blocks: queue.SimpleQueue[_Block] = queue.SimpleQueue()
+    lost = False
+
+    def heard(samples: Floats, _frames: int, _time: Any, status: Any) -> None:
+        nonlocal lost
+        if blocks.qsize() < _QUEUED_S / _BLOCK_S:
+            blocks.put((time.monotonic(), rate, samples.copy(), lost or status.input_overflow))
+        lost = blocks.qsize() >= _QUEUED_S / _BLOCK_S
+
+    try:
+        with sounddevice.InputStream(
+            rate, round(_BLOCK_S * rate), device["index"], channels, "float32", "high", callback=heard
+        ):
+            while True:
+                yield blocks.get()
+    except sounddevice.PortAudioError as error:
+        raise BioprofError(f"{device['name']} can't be opened ({error}); is another program using it?") from error
+
+
+def _stream(url: str) -> Iterator[_Block]:
+    import av
+
+    from bioprof_model.audio.decode import Compressed
+
+    options = {
+        "rtsp_transport": "tcp",
+        "allowed_media_types": "audio",
+        "protocol_whitelist": "rtsp,rtsps,rtp,http,https,tcp,tls,crypto",
+        "analyzeduration": "500000",
+        "probesize": "32768",
+    }
+    try:
+        with av.open(url, options=options, metadata_errors="replace") as container:
+            audio = Compressed(container, _BLOCK_S)
+            for block in audio.blocks():
+                yield time.monotonic(), audio.rate, block, False
+    except av.FFmpegError as error:  # its own text would quote the URL
+        raise BioprofError(f"the stream can't be opened ({error.strerror}); check its address and password") from None
+    raise BioprofError("the stream ended")
+
+
+def _main() -> None:
+    request = json.loads(sys.stdin.readline())
+    if request.get("list"):
+        print(json.dumps([device["name"] for device in input_devices()]), flush=True)
+        return
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()  # don't outlive the daemon
+    blocks = _stream(request["url"]) if "url" in request else _microphone(request["device"], request["channel"])
+    for end, rate, samples, lost in blocks:
+        sys.stdout.buffer.write(HEADER.pack(end, rate, *samples.shape, lost) + np.nan_to_num(samples).tobytes())
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    os._exit(exit_status("capture", _main))  # closing a device that has gone can hang

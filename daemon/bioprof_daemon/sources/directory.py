@@ -1,0 +1,256 @@
+"""Watching a folder. File system events are only hints: a rescan finds whatever they miss."""
+
+import os
+import stat as kinds
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from watchdog import events
+from watchdog.observers import Observer
+from watchdog.observers.api import BaseObserver
+
+from bioprof_daemon.health import Health
+from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.settings import Folder, Settings
+from bioprof_daemon.sources.identity import signature
+from bioprof_daemon.sources.reader import Visit
+from bioprof_model.audio import PROPRIETARY_SUFFIXES, SUFFIXES
+from bioprof_model.files import printable
+
+_SUFFIXES = tuple(suffix.encode() for suffix in SUFFIXES | PROPRIETARY_SUFFIXES)
+_SYSTEM_FOLDERS = (b"$RECYCLE.BIN", b"System Volume Information", b"lost+found", b"@eaDir", b"__MACOSX")
+_TICK_S, _FOLLOW_S, _RETRY_S = 0.25, 2, 60
+_MIN_RESCAN_S, _RESCAN_REST = 3, 150
+"""A rescan is followed by this many times its own processor time of rest."""
+_WRITES = [events.FileCreatedEvent, events.FileModifiedEvent, events.FileClosedEvent, events.FileMovedEvent]
+_ARRIVALS = [events.DirCreatedEvent, events.DirMovedEvent]
+
+_log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Waiting:
+    """A file with work left in it. Times are monotonic."""
+
+    signature: str
+    changed: float
+    due: float
+    rank: tuple[float, ...]
+    size: int
+    grew: bool = False
+
+
+class Directory(events.FileSystemEventHandler):
+    def __init__(
+        self,
+        folder: Folder,
+        settled: dict[bytes, str],
+        settings: Settings,
+        schedule: Callable[[Visit, tuple[float, ...]], None],
+        health: Health,
+        metrics: Metrics,
+    ) -> None:
+        """`settled` holds the signatures of the files that the store has finished with."""
+        self._folder, self._settings, self._schedule = folder, settings, schedule
+        self._health, self._metrics, self._settled = health, metrics, settled
+        self._root = os.fsencode(folder.path)
+        others = [settings.state_dir, *(other.path for other in settings.watch if other is not folder)]
+        self._excluded = {os.fsencode(path.resolve()) for path in others} - {os.fsencode(folder.path.resolve())}
+        self._excluded.add(os.fsencode((settings.state_dir / "clips").resolve()))
+        self._waiting: dict[bytes, _Waiting] = {}
+        self._visiting: dict[bytes, _Waiting] = {}
+        self._hints: set[bytes] = set()
+        self._open: set[bytes] = set()
+        self._unreadable: set[bytes] = set()
+        self._lock = threading.RLock()
+        self._observer: BaseObserver | None = None
+        self._watched: tuple[int, int] | None = None
+        self._began = time.monotonic()
+        self.errors = 0
+        metrics.backlog.labels(folder.name).set_function(lambda: self.backlog)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting) + len(self._visiting)
+
+    def watch(self) -> None:
+        rescan_at, first = 0.0, True
+        while not self._health.stopping.wait(0 if first else _TICK_S):
+            with self._health.working("scanning a folder"):
+                if self._follow_root() or time.monotonic() >= rescan_at:
+                    began = time.thread_time()
+                    self._scan(self._root, first)
+                    rescan_at = time.monotonic() + max(_MIN_RESCAN_S, _RESCAN_REST * (time.thread_time() - began))
+                    first = False
+                with self._lock:
+                    hints, self._hints = self._hints, set()
+                for path in sorted(hints):
+                    self._scan(path)
+                self._dispatch()
+        self._stop_observer()
+
+    def take_all(self) -> int:
+        """For --once: queue every file as it is now. Returns how many needed nothing."""
+        files = list(self._files(self._root))
+        todo = sorted(path for path, stat in files if self._settled.get(path) != signature(stat))
+        for path in todo:
+            self._visit(path, _Waiting("", 0, 0, (), 0), settled=True, abandoned=True)
+        return len(files) - len(todo)
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        path = os.fsencode(event.dest_path or event.src_path)
+        if event.is_directory or path.lower().endswith(_SUFFIXES):
+            with self._lock:
+                self._hints.add(path)
+                self._open.discard(os.fsencode(event.src_path))
+                if isinstance(event, events.FileModifiedEvent) and not _is_old(path):
+                    self._open.add(path)
+
+    def _follow_root(self) -> bool:
+        """Keep the observer on whatever is mounted at the folder now. Returns whether that has changed."""
+        try:
+            stat = self._folder.path.stat()
+            identity = (stat.st_dev, stat.st_ino) if kinds.S_ISDIR(stat.st_mode) else None
+        except OSError:
+            identity = None
+        self._metrics.set_state(
+            self._folder.name, "ok" if identity else "gone", "the folder isn't there; waiting for it"
+        )
+        if identity == self._watched:
+            return False
+        self._stop_observer()
+        self._watched = identity
+        if identity:
+            try:
+                observer = Observer()
+                observer.schedule(self, str(self._folder.path), recursive=True, event_filter=[*_WRITES, *_ARRIVALS])
+                observer.start()
+                self._observer = observer
+            except OSError as error:
+                _log.warning("no file events; relying on rescans", source=self._folder.name, reason=error.strerror)
+        return True
+
+    def _stop_observer(self) -> None:
+        if self._observer:
+            with suppress(OSError):
+                self._observer.stop()
+            self._observer = None
+
+    def _scan(self, top: bytes, first: bool = False) -> None:
+        parts = os.path.relpath(top, self._root).split(b"/") if top != self._root else []
+        real = os.path.realpath(top) + b"/"
+        home = os.path.realpath(self._root) + b"/"
+        inside = [other + b"/" for other in self._excluded if not home.startswith(other + b"/")]
+        if any(map(_is_ignored, parts)) or real.startswith(tuple(inside)):
+            return
+        now, seen = time.monotonic(), set()
+        for path, stat in self._files(top):
+            seen.add(path)
+            if self._settled.get(path) != signature(stat):
+                self._notice(path, stat, now, first)
+        if top == self._root:  # forget what has gone, so that memory follows the folder
+            with self._lock:
+                self._open &= seen
+                for path in self._settled.keys() - seen:
+                    del self._settled[path]
+
+    def _files(self, top: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+        stack, entered = [top], set()
+        while stack:
+            self._health.progressed()
+            path = stack.pop()
+            try:
+                stat = os.stat(path)  # noqa: PTH116 (pathlib would triple the cost of a rescan)
+                if kinds.S_ISREG(stat.st_mode) and path.lower().endswith(_SUFFIXES):
+                    yield path, stat
+                elif kinds.S_ISDIR(stat.st_mode) and (real := os.path.realpath(path)) not in entered:
+                    entered.add(real)
+                    if real not in self._excluded:
+                        with os.scandir(path) as entries:
+                            # Links last, so that a folder is met under its own name first.
+                            found = [(not e.is_symlink(), e.path) for e in entries if not _is_ignored(e.name)]
+                        stack += [path for _, path in sorted(found, key=lambda entry: entry[0])]
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                if path not in self._unreadable and len(self._unreadable) < 1000:
+                    self._unreadable.add(path)
+                    self.errors += 1
+                    _log.warning("can't look inside", path=printable(os.fsdecode(path)), reason=error.strerror)
+
+    def _notice(self, path: bytes, stat: os.stat_result, now: float, first: bool = False) -> None:
+        with self._lock:
+            known = self._waiting.get(path)
+            if path in self._visiting or (known and known.signature == signature(stat)):
+                return
+            if known:
+                known.signature, known.changed = signature(stat), now
+                known.grew, known.size = stat.st_size > known.size, stat.st_size
+                known.due = min(known.due, now + self._settings.settle_s)
+                return
+            age = max(0, time.time() - stat.st_ctime)
+            is_recent = abs(time.time() - stat.st_mtime) < self._settings.fresh_s
+            # Recently written files go first; within each kind, the last to arrive does.
+            rank = (not is_recent, self._began - now if not first else 0)
+            due = now - age + self._settings.settle_s
+            self._waiting[path] = _Waiting(signature(stat), now - age, due, rank, stat.st_size)
+
+    def _dispatch(self) -> None:
+        now = time.monotonic()
+        with self._lock:
+            due = sorted(path for path, waiting in self._waiting.items() if waiting.due <= now)
+        for path in due:
+            self._health.progressed()
+            try:
+                self._notice(path, os.stat(path), now)  # noqa: PTH116 (as above)
+            except OSError:
+                del self._waiting[path]
+                continue
+            waiting = self._waiting[path]
+            quiet_s = now - waiting.changed
+            abandoned = quiet_s >= max(self._settings.unfinished_s, self._settings.settle_s)
+            settled = quiet_s >= self._settings.settle_s and path not in self._open
+            if abandoned or settled or waiting.grew:
+                self._visit(path, waiting, settled, abandoned)
+            else:
+                waiting.due = now + _TICK_S
+
+    def _visit(self, path: bytes, waiting: _Waiting, settled: bool, abandoned: bool) -> None:
+        def finished(visit: Visit) -> None:
+            with self._lock:
+                self.errors += bool(visit.error)
+                if visit.recording and visit.recording.outcome != "reading":
+                    self._settled[path] = visit.recording.signature
+                    self._hints.add(path)  # it may have changed meanwhile
+                elif waiting.rank:
+                    now = time.monotonic()
+                    last_chance = max(now + _FOLLOW_S, waiting.changed + self._settings.unfinished_s)
+                    waiting.due = now + _RETRY_S if visit.error else last_chance if settled else now + _FOLLOW_S
+                    waiting.grew = False
+                    self._waiting[path] = waiting
+                    self._hints.add(path)
+                del self._visiting[path]
+
+        with self._lock:
+            self._visiting[path] = waiting
+            self._waiting.pop(path, None)
+        visit = Visit(self._folder, Path(os.fsdecode(path)), settled, abandoned, waiting.signature, finished=finished)
+        self._schedule(visit, waiting.rank)
+
+
+def _is_ignored(name: bytes) -> bool:
+    return name.startswith(b".") or name in _SYSTEM_FOLDERS
+
+
+def _is_old(path: bytes) -> bool:
+    """Whether a modification only set the file's times or mode, as copying tools do after closing it."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 (as above)
+    except OSError:
+        return True
+    return stat.st_mtime_ns != stat.st_ctime_ns

@@ -1,0 +1,156 @@
+"""Which stored recording a file is, if any: the same one grown or renamed, or a new one."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bioprof_daemon.records import Recording, short_hash
+from bioprof_daemon.sources.timestamps import METADATA
+from bioprof_daemon.store import recordings
+from bioprof_daemon.store.database import Database
+from bioprof_model.audio import riff
+from bioprof_model.errors import AudioError
+
+_PIECE, _PIECES = 4096, 128
+_REWRITTEN_BYTES = 8192
+"""Encoders go back to fill in this much of a compressed file's start when they close it."""
+_CANDIDATES = 16
+
+
+class NotYetError(Exception):
+    """The file may be one that is still being analysed under its old name."""
+
+
+def signature(stat: os.stat_result) -> str:
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+@dataclass(frozen=True)
+class Body:
+    """The part of an open file that holds its audio, which stays the same while headers are filled in."""
+
+    descriptor: int
+    start: int
+    size: int
+    is_wav: bool
+
+    def head(self) -> str:
+        return hashlib.sha256(self._read(0, min(_PIECE, self.size))).hexdigest()[:16]
+
+    def written(self) -> int:
+        """The size without trailing NULs, which may be space set aside for what is still to come."""
+        end, step = self.size, _PIECE
+        while end > 0:
+            start = max(0, end - step)
+            if kept := len(self._read(start, end - start).rstrip(b"\0")):
+                return start + kept
+            end, step = start, min(4 * step, 1 << 22)
+        return 0
+
+    def mark(self, length: int) -> str:
+        """A hash of the first `length` bytes: all of a short file, and evenly spaced pieces of a long one."""
+        first = _REWRITTEN_BYTES if not self.is_wav and length > 8 * _REWRITTEN_BYTES else 0
+        if length - first <= _PIECE * _PIECES:
+            data = self._read(first, length - first)
+        else:
+            starts = (first + (length - first - _PIECE) * n // (_PIECES - 1) for n in range(_PIECES))
+            data = b"".join(self._read(start, _PIECE) for start in starts)
+        return hashlib.sha256(data).hexdigest()[:32]
+
+    def continues(self, recording: Recording) -> bool:
+        return recording.mark_bytes <= self.size and self.mark(recording.mark_bytes) == recording.mark
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return os.pread(self.descriptor, size, self.start + offset)
+
+
+@contextmanager
+def open_body(path: Path) -> Iterator[Body]:
+    with path.open("rb") as file:
+        layout = riff.read_layout(file)
+        extent = (layout.data_start, layout.data_bytes) if layout else (0, os.fstat(file.fileno()).st_size)
+        yield Body(file.fileno(), *extent, layout is not None)
+
+
+class Identities:
+    """Matches files to recordings. A recording is claimed from its match until its last note is stored."""
+
+    def __init__(self, db: Database) -> None:
+        self._db, self._lock = db, threading.Lock()
+        self._claimed: dict[str, Recording] = {}
+
+    def claim(self, found: Recording, body: Body | None) -> Recording | None:
+        """The stored recording that the file `found` continues, else None. `body` is None if it is unreadable."""
+        with self._lock:
+            stored = next((old for old in self._candidates(found, body) if _is_same(old, found, body)), None)
+            if stored and stored.key in self._claimed:
+                raise NotYetError
+            if not stored and body and self._may_be_claimed(found, body):
+                raise NotYetError
+            if stored:
+                self._claimed[stored.key] = found
+            return stored
+
+    def name(self, found: Recording) -> Recording:
+        """Give a new recording its key, which is the same wherever the watched folder is."""
+        with self._lock:
+            key = found.key
+            while key in self._claimed or self._db.value("SELECT 1 FROM recordings WHERE key = ?", key):
+                key = short_hash(key)
+            self._claimed[key] = found
+            return replace(found, key=key)
+
+    def release(self, key: str) -> None:
+        with self._lock:
+            self._claimed.pop(key, None)
+
+    def _candidates(self, found: Recording, body: Body | None) -> Iterator[Recording]:
+        yield from recordings.select(self._db, "path = ? AND shown", found.path)
+        if body:
+            moved = f"head = ? AND shown AND {{}} LIMIT {_CANDIDATES}"
+            for condition, value in (("inode = ?", found.inode), ("inode != ?", found.inode)):
+                candidates = recordings.select(self._db, moved.format(condition), found.head, value)
+                yield from (old for old in candidates if old.path != found.path and _has_left(old, found))
+
+    def _may_be_claimed(self, found: Recording, body: Body) -> bool:
+        """A file renamed before its first note was stored is in no row yet."""
+        return any(
+            old.head == found.head and old.path != found.path and _has_left(old, found) and _is_same(old, found, body)
+            for old in self._claimed.values()
+        )
+
+
+def _is_same(old: Recording, found: Recording, body: Body | None) -> bool:
+    if old.path == found.path and not old.next_window:
+        return True
+    if body is None or not body.continues(old):
+        return False
+    if old.start != found.start and old.time_source == found.time_source and old.time_source in METADATA:
+        return False
+    if old.path == found.path:
+        return True
+    # A dead microphone writes the same silence again and again, under new names and with new times.
+    (old_size, old_mtime, _), (size, mtime, _) = old.signature.split(), found.signature.split()
+    is_later_twin = old.time_source == found.time_source == "name" and old.start != found.start and old_mtime != mtime
+    return not is_later_twin and (old.inode == found.inode or old_size == size or old.outcome == "reading")
+
+
+def _has_left(old: Recording, found: Recording) -> bool:
+    """Whether the recording is no longer at its path. While it is, a file like it is a copy, and counts by itself."""
+    if old.path is None:
+        return True
+    path = Path(os.fsdecode(old.path))
+    here = Path(os.fsdecode(found.path or b""))
+    try:
+        if path.name == here.name and path.parent.samefile(here.parent):  # the same folder by another route
+            return True
+        if signature(path.stat()) == old.signature:
+            return False
+        with open_body(path) as body:
+            return not body.continues(old)
+    except (OSError, AudioError):
+        return True

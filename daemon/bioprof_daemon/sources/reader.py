@@ -1,0 +1,209 @@
+"""One visit to one file: from whatever state it is in, to the items that bring the store up to date."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import structlog
+
+from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.records import Item, Note, Recording, Slice, short_hash
+from bioprof_daemon.settings import Folder, Settings, zone
+from bioprof_daemon.sources import timestamps
+from bioprof_daemon.sources.identity import Body, Identities, NotYetError, open_body, signature
+from bioprof_daemon.store import recordings
+from bioprof_daemon.store.database import Database
+from bioprof_model.audio import WINDOW_S
+from bioprof_model.audio.decode import Audio, Wav, open_audio
+from bioprof_model.audio.windows import Window, cut_by_time, parse_channel, resume_frame
+from bioprof_model.errors import AudioError
+from bioprof_model.files import printable
+
+_RESERVED_BYTES = 16_384
+"""This many trailing NULs may be space that a copy hasn't reached yet."""
+_UNDATED_BURST_S = 300
+_PLACE = ("source", "recorder", "path", "file", "signature", "inode", "head", "mark_bytes", "mark")
+_TIME = timestamps.Start._fields
+
+_log = structlog.get_logger()
+
+Cutter = Callable[[Path, Audio, Recording], Iterator[list[Window]]]
+
+
+@dataclass
+class Visit:
+    folder: Folder
+    path: Path
+    settled: bool = True
+    """The file has stopped changing, so it is complete unless it looks unfinished."""
+    abandoned: bool = True
+    """It has stopped for so long that it is taken as it is."""
+    expected: str | None = None
+    """The file's signature when those two were judged. A visit may wait long for its turn."""
+    redo: Recording | None = None
+    """The analysis to replace, for `bioprof reanalyse`."""
+    finished: Callable[["Visit"], None] = lambda _: None
+    """Called once everything from this visit is stored."""
+    recording: Recording | None = None
+    """Kept up to date by the reader."""
+    error: str | None = None
+    """Set by the reader if the system couldn't read the file, which may pass."""
+
+
+def cut_here(_path: Path, audio: Audio, recording: Recording) -> Iterator[list[Window]]:
+    """The windows that `recording` still lacks."""
+    first, hop_s = recording.next_window, recording.hop_s
+    blocks = audio.blocks(resume_frame(first, audio.rate, hop_s))
+    return cut_by_time(blocks, audio.rate, hop_s, parse_channel(recording.channel), first)
+
+
+class Reader:
+    def __init__(
+        self, settings: Settings, db: Database, metrics: Metrics, run: str = "", cutter: Cutter = cut_here
+    ) -> None:
+        self._settings, self._db, self._metrics, self._run = settings, db, metrics, run
+        self._identities = Identities(db)
+        self._undated_until: dict[str, float] = {}
+        self._lock = threading.Lock()
+        self._cutter = cutter
+
+    def read(self, visit: Visit) -> Iterator[Item]:
+        """Ends with a note of the recording's state, if the visit got as far as finding its recording."""
+        try:
+            stat = visit.path.stat()
+            if visit.expected and visit.expected != signature(stat):
+                visit.settled = visit.abandoned = False
+            try:
+                yield from self._read(visit, stat)
+            except AudioError as error:
+                if visit.abandoned or error.kind in ("unsupported", "limit"):
+                    self._fail(visit, stat, error)
+        except (FileNotFoundError, NotYetError):
+            pass
+        except OSError as error:
+            visit.error = f"it can't be read ({error.strerror}), and will be tried again"
+            self._report(visit, visit.error, "unreadable")
+        if (recording := visit.recording) is None:
+            visit.finished(visit)
+            return
+
+        def stored() -> None:
+            self._identities.release(recording.key)
+            visit.finished(visit)
+
+        yield Note(recording, stored=stored)
+
+    def _read(self, visit: Visit, stat: os.stat_result) -> Iterator[Item]:
+        with open_audio(visit.path) as audio, open_body(visit.path) as body:
+            written = body.written()
+            is_reserved = body.size - written >= _RESERVED_BYTES
+            # A WAV that is being recorded is followed. A copy is waited for: its time may be in the part still to come.
+            can_follow = isinstance(audio, Wav) and not audio.layout.trailer_due and not is_reserved
+            is_complete = visit.abandoned or (visit.settled and not audio.flaw and not is_reserved)
+            if not is_complete and not can_follow:
+                return
+            found = self._describe(visit, stat, audio.chunks, audio.duration_s)
+            found = replace(found, rate=audio.rate, head=body.head(), mark_bytes=written, mark=body.mark(written))
+            recording, retract = self._resume(visit, found, body)
+            if recording.outcome != "reading":
+                return
+            yield Note(recording, retract)
+            firm_s = audio.seconds_within(written) if isinstance(audio, Wav) else math.inf
+            for windows in self._cutter(visit.path, audio, recording):
+                end_s = windows[0].offset_s + windows[0].duration_s
+                is_firm = end_s <= firm_s and not windows[0].partial
+                if not is_firm and not (visit.abandoned or (is_complete and not audio.flaw)):
+                    break
+                yield Slice(recording, windows, self._is_fresh(recording, end_s), is_firm)
+                count = windows[0].index + 1
+                firm_windows = count if is_firm else recording.firm_windows
+                recording = replace(recording, next_window=count, firm_windows=firm_windows, analysed_s=end_s)
+                visit.recording = recording
+            if visit.abandoned or (is_complete and not audio.flaw):
+                self._finish(visit, recording, audio)
+
+    def _describe(self, visit: Visit, stat: os.stat_result, chunks: dict[bytes, bytes], duration_s: float) -> Recording:
+        """The file as a recording that is new."""
+        folder, path = visit.folder, visit.path
+        relative = path.relative_to(folder.path)
+        return Recording(
+            short_hash(folder.name, os.fsencode(relative)),
+            folder.name,
+            timestamps.recorder_of(chunks, relative, folder.name),
+            *timestamps.start_of(chunks, path.name, zone(folder.timezone), stat.st_mtime, duration_s),
+            hop_s=self._settings.hop_s,
+            channel=str(folder.channel),
+            duration_s=duration_s,
+            path=os.fsencode(path),
+            file=printable(path),
+            signature=signature(stat),
+            inode=stat.st_ino % 2**63,
+        )
+
+    def _resume(self, visit: Visit, found: Recording, body: Body | None) -> tuple[Recording, bool]:
+        """The recording to go on with, and whether its events from `next_window` on must be taken back."""
+        retract = False
+        if visit.redo:
+            recording = self._redone(visit.redo, body)
+        elif (old := self._identities.claim(found, body)) is None:
+            recording = self._identities.name(replace(found, key=short_hash(found.key, found.head)))
+        elif not old.next_window:
+            recording = replace(found, key=old.key, run=old.run)
+        else:
+            recording = replace(old, **{name: getattr(found, name) for name in _PLACE})
+            has_changed = (old.mark_bytes, old.duration_s) != (found.mark_bytes, found.duration_s)
+            if has_changed or old.outcome == "reading" or found.time_source in timestamps.METADATA:
+                recording = replace(recording, **{name: getattr(found, name) for name in _TIME})
+            if has_changed:
+                firm = old.firm_windows
+                recording = replace(recording, outcome="reading", next_window=firm, duration_s=found.duration_s)
+                recording = replace(recording, analysed_s=(firm - 1) * old.hop_s + WINDOW_S if firm else 0)
+                retract = firm < old.next_window
+        visit.recording = recording
+        return recording, retract
+
+    def _redone(self, old: Recording, body: Body | None) -> Recording:
+        if body is None or not body.continues(old):
+            raise FileNotFoundError  # another file has taken its place
+        key = short_hash(old.key, self._run)
+        anew = replace(old, key=key, run=self._run, replaces=old.key, outcome="reading", hop_s=self._settings.hop_s)
+        begun = recordings.select(self._db, "key = ?", key)
+        return begun[0] if begun else replace(anew, next_window=0, firm_windows=0, analysed_s=0)
+
+    def _finish(self, visit: Visit, recording: Recording, audio: Audio) -> None:
+        if not recording.next_window:
+            raise AudioError("the file holds no audio", "empty")
+        flaws = [audio.flaw, "repaired: samples that are not numbers were read as silence" * audio.repaired]
+        reason = "; ".join(filter(None, flaws)) or None
+        if reason:
+            _log.warning("file analysed in spite of a flaw", file=recording.file, reason=reason)
+        visit.recording = replace(recording, outcome="done", reason=reason)
+        self._metrics.files.labels(recording.source).inc()
+
+    def _fail(self, visit: Visit, stat: os.stat_result, error: AudioError) -> None:
+        recording = visit.recording or self._resume(visit, self._describe(visit, stat, {}, 0), None)[0]
+        if recording.next_window:  # it changed under us; the next visit will tell how
+            return
+        visit.recording = replace(recording, outcome="failed", reason=str(error))
+        self._report(visit, str(error), error.kind)
+
+    def _report(self, visit: Visit, reason: str, kind: str) -> None:
+        _log.warning("file not analysed", file=printable(visit.path), reason=reason)
+        self._metrics.failed_files.labels(visit.folder.name, kind).inc()
+
+    def _is_fresh(self, recording: Recording, end_s: float) -> bool:
+        now = time.time()
+        if recording.run or abs(now - recording.start - end_s) > self._settings.fresh_s:
+            return False
+        if recording.time_source != "mtime":
+            return True
+        # Copying a card makes every file on it look new. But new audio can't come faster than it is recorded.
+        with self._lock:
+            until = max(now, self._undated_until.get(recording.source, 0)) + recording.hop_s
+            if until <= now + _UNDATED_BURST_S:
+                self._undated_until[recording.source] = until
+            return until <= now + _UNDATED_BURST_S

@@ -1,0 +1,51 @@
+"""Reading files in order of urgency, a little of each at a time, so that new audio never waits for a backlog."""
+
+import heapq
+import threading
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any
+
+from bioprof_daemon.health import Health
+from bioprof_daemon.inbox import Inbox
+from bioprof_daemon.records import Item
+from bioprof_daemon.sources.reader import Reader, Visit
+from bioprof_model.encoders.runtime import cores
+
+_TURN = 8
+"""Items read from a file before a more urgent one may take over."""
+_MAX_PAUSED = 16
+
+_Job = tuple[Any, int, Visit, Iterator[Item] | None]
+
+
+class Schedule:
+    def __init__(self, reader: Reader, inbox: Inbox, health: Health, readers: int | None = None) -> None:
+        self._reader, self._inbox, self._health = reader, inbox, health
+        self._new: list[_Job] = []
+        self._paused: list[_Job] = []
+        self._serial, self._changed = count(), threading.Condition()
+        for _ in range(readers or min(12, max(1, cores() // 2))):
+            health.spawn("reader", self._work)
+
+    def add(self, visit: Visit, rank: Any) -> None:
+        """The lowest rank goes first, and equal ones in the order that they were added."""
+        with self._changed:
+            heapq.heappush(self._new, (rank, next(self._serial), visit, None))
+            self._changed.notify()
+
+    def _work(self) -> None:
+        while not self._health.stopping.is_set():
+            with self._changed:
+                self._changed.wait_for(lambda: self._new or self._paused)
+                may_begin = self._new and len(self._paused) < _MAX_PAUSED
+                begin = may_begin and (not self._paused or self._new[0] < self._paused[0])
+                rank, serial, visit, items = heapq.heappop(self._new if begin else self._paused)
+            items = items or self._reader.read(visit)
+            with self._health.working("reading a file"):
+                turn = list(islice(items, _TURN))
+            self._inbox.put(turn)
+            if len(turn) == _TURN:
+                with self._changed:
+                    heapq.heappush(self._paused, (rank, serial, visit, items))
+                    self._changed.notify()

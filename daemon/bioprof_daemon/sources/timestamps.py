@@ -1,0 +1,130 @@
+"""When a recording began, and on which recorder: from its metadata, else its name, else its modification time."""
+
+import re
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from pathlib import PurePath
+from typing import NamedTuple
+
+from bioprof_model.files import printable
+
+METADATA = ("guano", "audiomoth", "wamd", "bext")
+_EARLIEST = datetime(2001, 1, 1, tzinfo=UTC).timestamp()  # clocks without power restart in 1970, 1980 or 2000
+_FUTURE_S = 26 * 3600  # more than any wrong zone explains
+_HEX_NAMES_BEGAN = datetime(2016, 1, 1, tzinfo=UTC).timestamp()
+
+_OFFSET = r"(?P<zone>Z|(?P<sign>[+-])(?P<zone_h>\d\d?)(?::?(?P<zone_m>\d\d))?)?"
+_STAMP = re.compile(
+    r"(?P<Y>\d{4})\D(?P<M>\d\d)\D(?P<D>\d\d)[T ]?"
+    rf"(?P<h>\d\d)\D(?P<m>\d\d)\D(?P<s>\d\d)(?:\.(?P<part>\d+))?\s*{_OFFSET}"
+)
+_AUDIOMOTH = re.compile(
+    r"Recorded at (?P<h>\d\d):(?P<m>\d\d):(?P<s>\d\d)(?:\.(?P<part>\d+))? (?P<D>\d\d)/(?P<M>\d\d)/(?P<Y>\d{4}) "
+    r"\((?P<zone>UTC(?:(?P<sign>[+-])(?P<zone_h>\d\d?)(?::(?P<zone_m>\d\d))?)?)\)"
+)
+_NAME = re.compile(
+    r"(?<!\d)(?P<Y>(?:19|20|21)\d\d)[-_.]?(?P<M>\d\d)[-_.]?(?P<D>\d\d)(?:[-_$T ]|-birdnet-(?:RTSP_\d+-)?)?"
+    r"(?P<h>\d\d)[-_:.]?(?P<m>\d\d)[-_:.]?(?P<s>\d\d)(?:[_.]?(?P<part>\d{3}))?(?!\d)"
+    r"(?:_?(?P<zone>Z(?![a-z])|(?P<sign>[+-])(?P<zone_h>0\d|1[0-4]):?(?P<zone_m>00|30|45)(?!\d)))?"
+)
+_SERIAL = re.compile(r"[0-9A-F]{16}|[A-Za-z0-9-]*[A-Za-z][A-Za-z0-9-]*\d{4,}")
+_DATE_FOLDER = re.compile(r"\d{4}([-_]?\d\d){0,2}")
+
+
+class Start(NamedTuple):
+    start: float
+    utc_offset_s: int
+    time_source: str
+    time_flag: str | None
+
+
+def start_of(chunks: dict[bytes, bytes], name: str, zone: tzinfo, mtime: float, duration_s: float) -> Start:
+    """A time without an offset is in `zone`. The modification time is taken as the recording's end."""
+    source, moment = next(_moments(chunks, name), ("mtime", None))
+    flag = None
+    if moment is None:
+        moment = datetime.fromtimestamp(min(max(mtime - duration_s, 0), 2**33), zone)
+    elif moment.tzinfo is None:
+        moment, flag = _localise(moment, zone, mtime, duration_s)
+    return checked(moment, source, flag)
+
+
+def checked(moment: datetime, source: str, flag: str | None = None) -> Start:
+    if not _EARLIEST <= moment.timestamp() <= time.time() + _FUTURE_S:
+        flag = "impossible"
+    return Start(moment.timestamp(), int((moment.utcoffset() or timedelta()).total_seconds()), source, flag)
+
+
+def recorder_of(chunks: dict[bytes, bytes], relative: PurePath, source: str) -> str:
+    """Its serial number, else the file's first folder that isn't a date, else its name's prefix, else the source."""
+    audiomoth = re.search(
+        r"AudioMoth ([0-9A-F]{16})", _text(chunks.get(b"IART", b"")) + _text(chunks.get(b"ICMT", b""))
+    )
+    dated = _NAME.search(relative.stem)
+    prefix = re.sub(r"(_+(0\+1|[01]))?[-_ ]*$", "", relative.stem[: dated.start()]) if dated else ""
+    folders = [part for part in relative.parent.parts if not _DATE_FOLDER.fullmatch(part)]
+    serials = (_guano(chunks).get("Serial"), audiomoth and audiomoth[1], _wamd(chunks).get(2))
+    choices = (*serials, _SERIAL.fullmatch(prefix) and prefix, *folders, prefix, source)
+    return printable(next(choice for choice in choices if choice))[:100]
+
+
+def _moments(chunks: dict[bytes, bytes], name: str) -> Iterator[tuple[str, datetime]]:
+    matches = (
+        ("guano", _STAMP.match(_guano(chunks).get("Timestamp", ""))),
+        ("audiomoth", _AUDIOMOTH.search(_text(chunks.get(b"ICMT", b"")))),
+        ("wamd", _STAMP.match(_wamd(chunks).get(5, ""))),
+        ("bext", _STAMP.match(_text(chunks.get(b"bext", b"")[320:338]))),
+        *(("name", match) for match in _NAME.finditer(name)),
+    )
+    for source, match in matches:
+        with suppress(ValueError):  # digits that are no date
+            if match:
+                yield source, _moment(match)
+    if (hexadecimal := re.fullmatch(r"([0-9A-Fa-f]{8})\.wav", name, re.IGNORECASE)) and (
+        _HEX_NAMES_BEGAN < (seconds := int(hexadecimal[1], 16)) < time.time() + _FUTURE_S
+    ):
+        yield "name", datetime.fromtimestamp(seconds, UTC)
+
+
+def _moment(match: re.Match[str]) -> datetime:
+    offset = timedelta(hours=int(match["zone_h"] or 0), minutes=int(match["zone_m"] or 0))
+    zone = timezone(-offset if match["sign"] == "-" else offset) if match["zone"] else None
+    year, month, day, hour, minute, second = (int(match[part]) for part in "YMDhms")
+    if not 1900 <= year <= 2200:
+        raise ValueError(year)
+    return datetime(year, month, day, hour, minute, second, int((match["part"] or "").ljust(6, "0")[:6]), zone)
+
+
+def _localise(naive: datetime, zone: tzinfo, mtime: float, duration_s: float) -> tuple[datetime, str | None]:
+    """Where the clocks change, a local time happens twice or never. The modification time may tell which."""
+    first, second = (naive.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+    if first.timestamp() == second.timestamp():
+        return first, None
+    if first.timestamp() > second.timestamp():
+        return first, "nonexistent"
+    for expected in (mtime - duration_s, mtime):
+        for moment in (first, second):
+            if abs(moment.timestamp() - expected) < 600:
+                return moment, None
+    return first, "ambiguous"
+
+
+def _guano(chunks: dict[bytes, bytes]) -> dict[str, str]:
+    lines = (line.partition(":") for line in _text(chunks.get(b"guan", b"")).splitlines())
+    return {name.strip(): value.strip() for name, _, value in lines}
+
+
+def _wamd(chunks: dict[bytes, bytes]) -> dict[int, str]:
+    data, at, entries = chunks.get(b"wamd", b""), 0, {}
+    while at + 6 <= len(data):
+        kind, size = struct.unpack_from("<HI", data, at)
+        entries[kind] = _text(data[at + 6 : at + 6 + size])
+        at += 6 + size
+    return entries
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace").strip("\0 ")
