@@ -1,0 +1,147 @@
+"""Prometheus metrics. Every label's values are bounded by the settings or the bundle."""
+
+import shutil
+import time
+from collections import Counter as Tally
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from functools import partial
+from importlib.metadata import version
+from itertools import product
+
+import numpy as np
+import prometheus_client as prometheus
+import structlog
+
+from bioprof_daemon.records import Event
+from bioprof_daemon.settings import Folder, Settings
+from bioprof_model.bundle import Bundle
+from bioprof_model.errors import AudioError
+from bioprof_model.examples import BACKGROUND
+
+STATES = {
+    "ok": "",
+    "gone": "it can't be reached",
+    "flat": "the signal is flat; check the microphone, its power and its mute switch",
+    "clipping": "the signal is clipping; lower the gain",
+}
+_AGES = ("backlog", "fresh")
+_DRIFT_WINDOWS, _DRIFT_MIN_WINDOWS = 1000, 50
+
+
+class Metrics:
+    def __init__(self, settings: Settings) -> None:
+        prometheus.disable_created_metrics()
+        self.registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        counter = partial(prometheus.Counter, namespace="bioprof", registry=registry)
+        gauge = partial(prometheus.Gauge, namespace="bioprof", registry=registry)
+        histogram = partial(prometheus.Histogram, namespace="bioprof", registry=registry)
+
+        self._windows = counter("windows", "Windows analysed.", ["source", "verdict", "age"])
+        self._detections = counter("detections", "Windows named as a known class.", ["source", "label", "age"])
+        self.files = counter("files", "Files analysed to their end.", ["source"])
+        self.failed_files = counter("failed_files", "Files that could not be analysed.", ["source", "reason"])
+        self.dropped = counter("dropped_audio_seconds", "Live audio that was lost.", ["source", "reason"])
+        self.alerts = counter("alerts", "Alerts raised about unknown sounds.", ["source", "kind"])
+        self.reloads = counter("bundle_reloads", "Changes of bundle while running.", ["result"])
+        self._knownness = histogram(
+            "knownness_margin",
+            "Knownness less the threshold, of windows that are not background.",
+            ["source"],
+            buckets=(-16, -8, -4, -2, -1, 0, 1, 2, 4, 8, 16),
+        )
+        self._lag = histogram(
+            "lag_seconds",
+            "From the end of a fresh window until it is stored.",
+            ["source"],
+            buckets=(0.25, 0.5, 1, 2, 5, 15, 60, 300, 900, 3600),
+        )
+        self.inference = histogram(
+            "inference_seconds",
+            "From a batch's start until its verdicts.",
+            buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60),
+        )
+        self.backlog = gauge("backlog_files", "Files waiting or being read.", ["source"])
+        self._state = gauge("source_state", "1 for the state that a source is in.", ["source", "state"])
+        self._level = gauge("source_level_dbfs", "The level of a source's last window.", ["source"])
+        self.last_audio = gauge("last_audio_timestamp_seconds", "When audio last came, or start-up.", ["source"])
+        self._drift = gauge("drift_ratio", "0 if recent knownness is as in calibration; 1 if all below.", ["source"])
+        self.pending = gauge("output_pending_messages", "Messages waiting in the store.", ["output"])
+        self.healthy = gauge("healthy", "1 while work is moving.")
+        self._bundle = gauge("bundle_info", "The bundle being served.", ["bundle", "encoder", "method", "version"])
+        self._device = gauge("device_info", "What the encoder runs on.", ["device", "precision"])
+        self._threshold = gauge("threshold", "The knownness at which a window is accepted.")
+        free = gauge("disk_free_bytes", "Free space where the state folder is.")
+        free.set_function(lambda: shutil.disk_usage(settings.state_dir).free)
+
+        self.states: dict[str, str] = {}
+        self._sources = [source.name for source in settings.sources]
+        self._labels: set[str] = set()
+        self._recent: dict[str, deque[float]] = {}
+        self._start_at_zero(settings)
+
+    def set_state(self, source: str, state: str, reason: str = "") -> None:
+        if self.states.get(source) == state:
+            return
+        if state != "ok":
+            structlog.get_logger().warning(f"source is {state}", source=source, reason=reason or STATES[state])
+        elif source in self.states:
+            structlog.get_logger().info("source is back", source=source)
+        self.states[source] = state
+        for name in STATES:
+            self._state.labels(source, name).set(name == state)
+
+    def serving(self, bundle: Bundle, device: str, precision: str) -> None:
+        self._bundle.clear()
+        self._bundle.labels(
+            bundle.id, bundle.encoder.partition(":")[0], bundle.training["method"], version("bioprof")
+        ).set(1)
+        self._device.clear()
+        self._device.labels(device, precision).set(1)
+        self._threshold.set(bundle.rule.threshold)
+        labels = set(bundle.labels) - {BACKGROUND}
+        for source, label, age in product(self._sources, labels | self._labels, _AGES):
+            (self._detections.labels if label in labels else self._detections.remove)(source, label, age)
+        self._labels, self._recent = labels, defaultdict(lambda: deque(maxlen=_DRIFT_WINDOWS))
+        for source in self._sources:
+            self._drift.labels(source).set(0)
+
+    def count(self, windows: Sequence[Event], bundle: Bundle) -> None:
+        now = time.time()
+        tally = Tally((w.recording.source, w.verdict.kind, _AGES[w.fresh], w.verdict.label) for w in windows)
+        for (source, kind, age, label), count in tally.items():
+            self._windows.labels(source, kind, age).inc(count)
+            if label:
+                self._detections.labels(source, label, age).inc(count)
+        for source in {source for source, *_ in tally}:
+            own = [window for window in windows if window.recording.source == source]
+            margins, lags = self._knownness.labels(source), self._lag.labels(source)
+            for window in own:
+                if window.verdict.kind != "background":
+                    margins.observe(window.verdict.knownness - window.verdict.threshold)
+                if window.fresh:
+                    lags.observe(max(0, now - window.start - window.window.duration_s))
+            self._level.labels(source).set(own[-1].verdict.level_db)
+            self.last_audio.labels(source).set(now)
+            scores = [window.verdict.knownness for window in own if window.verdict.kind != "background"]
+            recent = self._recent[source]
+            recent.extend(np.interp(scores, bundle.calibration, np.linspace(0, 1, len(bundle.calibration))))
+            if len(recent) >= _DRIFT_MIN_WINDOWS:  # calibration's own windows rank at a half, on average
+                self._drift.labels(source).set(max(0, 1 - 2 * sum(recent) / len(recent)))
+
+    def _start_at_zero(self, settings: Settings) -> None:
+        """A series that first appears at 1 shows no increase."""
+        for result in ("loaded", "refused"):
+            self.reloads.labels(result)
+        for source in settings.sources:
+            is_folder = isinstance(source, Folder)
+            self.last_audio.labels(source.name).set_to_current_time()
+            for metric in (self._knownness, self._lag, self.backlog, *[self.files] * is_folder):
+                metric.labels(source.name)
+            for verdict, age in product(("known", "unknown", "background"), _AGES):
+                self._windows.labels(source.name, verdict, age)
+            for kind in ("unknown", "new_sound"):
+                self.alerts.labels(source.name, kind)
+            for reason in AudioError.KINDS if is_folder else ("gone", "overrun", "overload"):
+                (self.failed_files if is_folder else self.dropped).labels(source.name, reason)

@@ -1,0 +1,105 @@
+"""Events and alerts over MQTT, announced to Home Assistant."""
+
+import json
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from bioprof_daemon.alerts import describe
+from bioprof_daemon.outputs.feed import UndeliveredError
+from bioprof_daemon.records import short_hash
+from bioprof_daemon.store.events import public
+
+_CONFIRM_S = 10
+_SENSORS = (
+    ("detection", "last detection", "{{ value_json.label }}", None),
+    ("unknown", "last unknown sound", "{{ value_json.start }}", "timestamp"),
+)
+
+
+def slug(name: str) -> str:
+    """Safe as one level of a topic and as an id. Names that need changing get a hash, so that two stay two."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return plain if plain == name else f"{plain}_{short_hash(name)[:6]}"
+
+
+class Mqtt:
+    def __init__(self, url: str, station: str, sources: Sequence[str]) -> None:
+        parts = urlsplit(url)
+        self._station, self._sources, self._root = station, sources, f"bioprof/{slug(station)}"
+        self._connected, self._refusal = threading.Event(), "the broker can't be reached"
+        self._client = client = Client(CallbackAPIVersion.VERSION2)
+        if parts.username:
+            client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
+        if parts.scheme == "mqtts":
+            client.tls_set()
+        client.will_set(f"{self._root}/status", "offline", 1, retain=True)
+        client.reconnect_delay_set(1, 15)
+        client.on_connect, client.on_disconnect = self._on_connect, lambda *_: self._connected.clear()
+        client.connect_async(parts.hostname or "", parts.port or (8883 if parts.scheme == "mqtts" else 1883), 30)
+        client.loop_start()
+
+    def send_events(self, rows: Sequence[sqlite3.Row]) -> None:
+        """Every event goes to one topic. Home Assistant's sensors follow only fresh ones."""
+        messages = []
+        for row in rows:
+            if not row["run"]:
+                event = public(row)
+                messages.append((f"{self._root}/events", event, False))
+                if row["fresh"]:
+                    messages.append((f"{self._root}/sources/{slug(row['source'])}/{event['event']}", event, True))
+        self._publish(messages)
+
+    def send_alerts(self, rows: Sequence[sqlite3.Row]) -> None:
+        self._publish((f"{self._root}/alerts", describe(row), False) for row in rows)
+
+    def close(self) -> None:
+        """A clean goodbye cancels the will, so say it ourselves."""
+        if self._connected.is_set():
+            self._client.publish(f"{self._root}/status", "offline", 1, retain=True)
+            self._client.disconnect()
+            self._client.loop_stop()
+
+    def _publish(self, messages: Iterable[tuple[str, dict[str, Any], bool]]) -> None:
+        if not self._connected.wait(2):
+            raise UndeliveredError(self._refusal)
+        receipts = [self._client.publish(topic, json.dumps(payload), 1, retain) for topic, payload, retain in messages]
+        deadline = time.monotonic() + _CONFIRM_S
+        for receipt in receipts:
+            if not receipt.rc:
+                receipt.wait_for_publish(max(0.01, deadline - time.monotonic()))
+            if receipt.rc or not receipt.is_published():
+                raise UndeliveredError("the broker didn't confirm a message")
+
+    def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
+        if reason.is_failure:
+            self._refusal = f"the broker refused us: {reason}"
+            return
+        for topic, config in self._discovery():
+            client.publish(topic, json.dumps(config), 1, retain=True)
+        client.publish(f"{self._root}/status", "online", 1, retain=True)
+        self._connected.set()
+
+    def _discovery(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        node = f"bioprof_{slug(self._station)}"
+        for source in self._sources:
+            for kind, title, template, device_class in _SENSORS:
+                topic = f"{self._root}/sources/{slug(source)}/{kind}"
+                config = {
+                    "name": f"{source} {title}",
+                    "unique_id": f"{node}_{slug(source)}_{kind}",
+                    "state_topic": topic,
+                    "json_attributes_topic": topic,
+                    "value_template": template,
+                    "availability_topic": f"{self._root}/status",
+                    "device": {"identifiers": [node], "name": f"BioPROF {self._station}", "model": "BioPROF"},
+                }
+                config |= {"device_class": device_class} if device_class else {}
+                yield f"homeassistant/sensor/{node}/{slug(source)}_{kind}/config", config

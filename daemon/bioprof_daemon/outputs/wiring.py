@@ -1,0 +1,43 @@
+"""The outputs that the settings ask for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from bioprof_daemon.health import Health
+from bioprof_daemon.outputs.feed import Deliver, Feed
+from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.outputs.stdout import print_events
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.store.database import Database
+
+_LAST_MESSAGES_S = 5
+
+
+@contextmanager
+def open_outputs(
+    settings: Settings, db: Database, health: Health, metrics: Metrics
+) -> Iterator[list[Callable[[], None]]]:
+    """Yields the functions to call when there is something new in the store."""
+    wakers = []
+    with ExitStack() as stack:
+
+        def feed(name: str, table: str, deliver: Deliver, patience_s: float | None = _LAST_MESSAGES_S) -> None:
+            started = Feed(name, table, deliver, db, health, metrics)
+            stack.callback(started.close, patience_s)
+            wakers.append(started.wake)
+
+        feed("stdout", "event_rows", print_events, None)
+        if settings.mqtt:
+            from bioprof_daemon.outputs.mqtt import Mqtt
+
+            mqtt = Mqtt(
+                settings.mqtt.get_secret_value(), settings.station, [source.name for source in settings.sources]
+            )
+            stack.callback(mqtt.close)
+            feed("mqtt", "event_rows", mqtt.send_events)
+            feed("mqtt-alerts", "alerts", mqtt.send_alerts)
+        for number, url in enumerate(settings.notify, 1):
+            from bioprof_daemon.outputs.notify import Notifier
+
+            feed(f"notify-{number}", "alerts", Notifier(url.get_secret_value(), number, settings.station).send)
+        yield wakers
