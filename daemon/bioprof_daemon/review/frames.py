@@ -1,0 +1,59 @@
+"""The frame in which stored embeddings are compared, and their compact form."""
+
+import sqlite3
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bioprof_daemon.store.database import Database
+from bioprof_model.arrays import Floats, unit
+from bioprof_model.bundle import Bundle
+from bioprof_model.openset.cues import Space
+
+SKETCH_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Fixed by the first bundle with its embedding id, so that groups stay as they are when a bundle is taught."""
+
+    id: int
+    space: Space
+
+    @classmethod
+    def of(cls, db: Database, bundle: Bundle) -> "Frame":
+        find = "SELECT id FROM spaces WHERE embedding_id = ?"
+        if db.value(find, bundle.embedding_id) is None:
+            space = Space.fit(bundle.memory.embeddings[~bundle.memory.varied])
+            data = np.array([space.mean, space.deviation], "<f4").tobytes()
+            db.execute("INSERT INTO spaces VALUES (NULL, ?, ?)", bundle.embedding_id, data)
+        return cls.load(db, db.value(find, bundle.embedding_id))
+
+    @classmethod
+    def load(cls, db: Database, number: int) -> "Frame":
+        data = np.frombuffer(db.value("SELECT frame FROM spaces WHERE id = ?", number), "<f4")
+        return cls(number, Space(*data.reshape(2, -1)))
+
+    def directions(self, embeddings: Floats) -> Floats:
+        return unit(self.space(embeddings))
+
+    def insert(self, connection: sqlite3.Connection, events: range, embeddings: Floats, directions: Floats) -> None:
+        sketches = np.packbits(directions @ self._planes > 0, axis=1)
+        roots = np.copysign(np.sqrt(np.abs(embeddings)), embeddings)
+        scales = (np.abs(roots).max(1, keepdims=True) / 127 + 1e-12).astype("<f4")
+        vectors = np.hstack([scales.view(np.int8), np.round(roots / scales).astype(np.int8)])
+        rows = zip(events, map(bytes, sketches), map(bytes, vectors), strict=True)
+        connection.executemany(f"INSERT INTO embeddings VALUES (?, {self.id}, ?, ?)", rows)
+
+    @cached_property
+    def _planes(self) -> Floats:
+        # NumPy promises that this generator's stream will never change, and stored sketches depend on it.
+        return np.random.RandomState(0).standard_normal((len(self.space.mean), 8 * SKETCH_BYTES)).astype(np.float32)
+
+
+def unpack(vectors: list[bytes]) -> Floats:
+    """Stored `vector`s of one space, as embeddings."""
+    data = np.frombuffer(b"".join(vectors), np.int8).reshape(len(vectors), -1)
+    roots = data[:, 4:] * data[:, :4].copy().view("<f4")
+    return roots * np.abs(roots)

@@ -1,0 +1,139 @@
+"""The review page's routes."""
+
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import flask
+
+from bioprof_daemon.review import labels, lessons, render, views
+from bioprof_daemon.review.clips import clip_path
+from bioprof_daemon.review.search import Search
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.store import events, status
+from bioprof_daemon.store.database import Database
+from bioprof_model.errors import BioprofError
+
+_CACHED = {"Cache-Control": "private, max-age=86400"}
+_NUMBER = "int(max=9007199254740991)"
+
+
+class Teacher:
+    """Runs `bioprof teach` in a process of its own and at low priority, so that analysis goes on."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._lock = settings, threading.Lock()
+        self.error: str | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._lock.locked()
+
+    def start(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            raise BioprofError("a lesson is already running; wait for it")
+        self.error = None
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        given = {name: getattr(self._settings, name) for name in ("state_dir", "bundle", "encoder", "device")}
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value]
+        try:
+            command = ["nice", sys.executable, "-P", "-m", "bioprof_daemon.cli", "teach", "--config=/dev/null", *flags]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+            if result.returncode:
+                self.error = (result.stderr.splitlines() or ["teaching was killed"])[-1].removeprefix("bioprof: ")
+        finally:
+            self._lock.release()
+
+
+def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
+    page = flask.Blueprint("page", __name__, static_folder="static")
+    search, teacher = Search(db), Teacher(settings)
+    warming = threading.Lock()
+
+    def number(name: str) -> int:
+        return min(max(flask.request.args.get(name, 0, type=int), 0), 10**9)
+
+    def saved(name: str) -> Path:
+        if not db.value("SELECT 1 FROM clips WHERE name = ?", name) or not clip_path(db, name).is_file():
+            flask.abort(404, "no such clip is saved")
+        return clip_path(db, name)
+
+    @page.get("/")
+    def index() -> flask.Response:
+        if warming.acquire(blocking=False):  # once, and only for stations whose page is used
+            threading.Thread(target=search.refresh, daemon=True).start()
+        return page.send_static_file("index.html")
+
+    @page.get("/api/summary")
+    def summary() -> dict[str, Any]:
+        serving = db.fact("serving") or {}
+        return {
+            "bundle": serving.get("bundle"),
+            "names": labels.known_names(db),
+            "labelled": dict(db.execute("SELECT label, count(*) FROM clips WHERE label > '' GROUP BY 1").fetchall()),
+            "undo": db.value("SELECT summary FROM actions ORDER BY id DESC"),
+            "teaching": teacher.running,
+            "error": teacher.error,
+            "lesson": lessons.latest(db, serving.get("base_id", "")),
+            "running": db.in_use(),
+        }
+
+    @page.get("/api/overview")
+    def overview() -> dict[str, Any]:
+        latest = [views.card(row) for row in events.latest(db, 12)]
+        return {
+            "sources": status.sources(db),
+            "events": latest,
+            "activity": views.activity(db, number("days") or 10**6),
+        }
+
+    @page.get("/api/groups")
+    def groups() -> list[dict[str, Any]]:
+        return views.groups(db, number("skip"))
+
+    @page.get(f"/api/groups/<{_NUMBER}:group>")
+    def one_group(group: int) -> dict[str, Any]:
+        return views.group(db, group, 200)
+
+    @page.get("/api/detections")
+    def detections() -> list[dict[str, Any]]:
+        return views.detections(db, flask.request.args.get("label", ""), number("skip"))
+
+    @page.get(f"/api/like/<{_NUMBER}:event>")
+    def like(event: int) -> list[dict[str, Any]]:
+        found = {event: 1.0} | search.like(event, views.PAGE - 1)
+        return [card | {"similarity": found[card["seq"]]} for card in views.cards(db, found)]
+
+    @page.get("/clips/<name>.png")
+    def picture(name: str) -> flask.Response:
+        return flask.Response(render.spectrogram(saved(name)), mimetype="image/png", headers=_CACHED)
+
+    @page.get("/clips/<name>.wav")
+    def sound(name: str) -> flask.Response:
+        return flask.send_file(render.playable(saved(name)), "audio/wav")
+
+    @page.post("/api/label")
+    def label() -> dict[str, str]:
+        match flask.request.json:
+            case {"events": list(numbers), "label": str(text)} if all(type(number) is int for number in numbers):
+                return {"done": labels.label_clips(db, numbers, text.encode(errors="replace").decode())}
+        raise BioprofError("send `events`, a list of numbers, and `label`, a text")
+
+    @page.post("/api/undo")
+    def undo() -> dict[str, str]:
+        return {"done": labels.undo(db)}
+
+    @page.post("/api/teach")
+    def teach() -> dict[str, str]:
+        teacher.start()
+        return {"done": "Teaching has begun"}
+
+    @page.post("/api/rollback")
+    def roll_back() -> dict[str, str]:
+        return {"done": lessons.roll_back(settings, db)}
+
+    return page
