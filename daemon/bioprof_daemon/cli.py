@@ -1,0 +1,136 @@
+"""The command lines of bioprof-daemon and bioprof. Imports wait until a command needs them, to keep --help quick."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bioprof_model.errors import UsageError, exit_status
+
+if TYPE_CHECKING:
+    from bioprof_daemon.settings import Settings
+
+# The flags that are settings. Each defaults to None, which leaves the setting to the environment or the file.
+_FLAGS: dict[str, dict[str, Any]] = {
+    "watch": {"action": "append", "metavar": "DIR", "help": "a folder of recordings; may be repeated"},
+    "mic": {"action": "append", "nargs": "?", "const": "", "metavar": "NAME", "help": "a microphone; may be repeated"},
+    "stream": {"action": "append", "metavar": "URL", "help": "an RTSP or HTTP stream; may be repeated"},
+    "bundle": {"metavar": "DIR", "help": "default: <state>/bundle if it exists, else the starter"},
+    "encoder": {"metavar": "E", "help": "where the bundle's encoder is on this machine, as KIND:PATH"},
+    "device": {"choices": ("auto", "cpu", "cuda")},
+    "precision": {"choices": ("auto", "float32"), "help": "auto: the fastest that agrees with float32"},
+    "hop_s": {"metavar": "S", "help": "seconds from one window to the next, 1 to 8 (default 8)"},
+    "channel": {"metavar": "C", "help": "mix (default), each, or a number from 1"},
+    "timezone": {"metavar": "ZONE", "help": "for times that have no offset, such as Europe/Berlin or UTC-5"},
+    "host": {"metavar": "ADDRESS", "help": "to listen on (default 127.0.0.1)"},
+    "metrics_port": {"metavar": "PORT", "help": "for /metrics, /healthz and the review page (default 9750)"},
+    "state_dir": {"metavar": "DIR", "help": "where the store, clips and trained bundle are"},
+}
+_ALIASES = {"metrics_port": ["--port"], "hop_s": ["--hop"]}
+_MODEL = ("bundle", "encoder", "device")
+
+
+def _add_settings(parser: argparse.ArgumentParser, *names: str) -> Callable[..., object]:
+    for name in dict.fromkeys([*names, "state_dir"]):
+        parser.add_argument(f"--{name.replace('_', '-')}", *_ALIASES.get(name, []), **_FLAGS[name])
+    parser.add_argument("--config", type=Path, metavar="FILE", help="default: ./settings.toml, else /etc/bioprof/'s")
+    return parser.add_argument
+
+
+def _settings(options: argparse.Namespace) -> "Settings":
+    from bioprof_daemon import logs
+    from bioprof_daemon.settings import Settings
+    from bioprof_model.config import load
+
+    logs.configure()
+    flags = {name: value for name in _FLAGS if (value := getattr(options, name, None)) is not None}
+    return load(Settings, options.config, flags)
+
+
+def _daemon(options: argparse.Namespace) -> int | None:
+    if options.ray and not options.once:
+        raise UsageError("--ray analyses an archive; add --once")
+    if options.once and (options.mic or options.stream):
+        raise UsageError("--once analyses folders; leave out --mic and --stream")
+    if not options.once:
+        from bioprof_daemon.commands.daemon import run_daemon
+
+        run_daemon(_settings(options))
+        return 0
+    from bioprof_daemon.commands.once import run_on_cluster, run_once
+
+    return run_on_cluster(_settings(options), options.ray) if options.ray else run_once(_settings(options))
+
+
+def daemon_main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "bioprof-daemon", description="Report known and unknown sounds as they are recorded."
+    )
+    add = _add_settings(parser, *_FLAGS)
+    add("--once", action="store_true", help="analyse what is in the folders now, and exit")
+    add("--ray", metavar="ADDRESS", help="with --once: share the work among a Ray cluster's workers")
+    options = parser.parse_args(arguments)
+    _exit(exit_status(parser.prog, lambda: _daemon(options)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("bioprof", description="Look after a BioPROF station and its results.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, target: str, summary: str, *settings: str) -> Callable[..., object]:
+        own = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        own.set_defaults(target=target)
+        return _add_settings(own, *settings)
+
+    command("check", "check:run", "test the settings, bundle, device and sources", *_FLAGS)
+
+    add = command("status", "status:run", "show sources, backlog, failed files and the latest events")
+    add("--count", type=int, default=10, metavar="N", help="entries in each list (default 10)")
+    add("--json", action="store_true")
+
+    add = command("export", "export:run", "write events, effort or labelled clips", "timezone")
+    add("--format", choices=("csv", "parquet", "raven", "audacity", "effort", "clips"), help="default: csv")
+    add("--out", "-o", type=Path, metavar="PATH", help="a file, or a folder for a table a recording (default: print)")
+    add("--effort", action="store_true", help="seconds analysed and gaps per recorder and hour, in place of events")
+    add("--bouts", action="store_true", help="merge adjacent windows of one label")
+    add("--from", "--since", dest="since", metavar="TIME", help="ISO 8601, inclusive")
+    add("--to", "--until", dest="until", metavar="TIME", help="ISO 8601, exclusive")
+    for name in ("label", "source", "recorder"):
+        add(f"--{name}", action="append", default=[], metavar="NAME", help="may be repeated")
+    add("--bundle", dest="by_bundle", metavar="ID", help="the results of this bundle, in place of the current ones")
+
+    add = command(
+        "reanalyse", "reanalyse:run", "score stored recordings with a new bundle", *_MODEL, "precision", "hop_s"
+    )
+    add("--source", action="append", default=[], metavar="NAME", help="may be repeated")
+
+    command("review", "review:review", "serve the review page without the daemon", *_MODEL, "host", "metrics_port")
+
+    add = command("teach", "review:teach", "learn the labelled clips, and serve the result", *_MODEL)
+    add("--roll-back", "--rollback", action="store_true", help="go back to the bundle before the last lesson")
+    return parser
+
+
+def _command(options: argparse.Namespace) -> int | None:
+    module, _, function = options.target.partition(":")
+    run = getattr(import_module(f"bioprof_daemon.commands.{module}"), function)
+    return run(lambda: _settings(options)) if options.command == "check" else run(_settings(options), options)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    _exit(exit_status("bioprof", lambda: _command(options)))
+
+
+def _exit(status: int) -> None:
+    """All is stored by now. A normal exit would wait for any thread that is stuck in a device."""
+    status = exit_status("bioprof", sys.stdout.flush) or status
+    sys.stderr.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""bioprof check: will the daemon work here, and if not, what is the cure?"""
+
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from bioprof_daemon.outputs.metrics import STATES
+from bioprof_daemon.serving import base_folder, current_bundle, open_scorer
+from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
+from bioprof_daemon.sources.connection import capture, microphone_names
+from bioprof_daemon.sources.live import signal_state
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.events import harmless
+from bioprof_daemon.web import listen
+from bioprof_model.audio import SAMPLE_RATE, synthetic
+from bioprof_model.audio.windows import Window, cut
+from bioprof_model.bundle import STARTER, Bundle
+from bioprof_model.encoders import open_encoder
+from bioprof_model.encoders.runtime import has_cuda, probe
+from bioprof_model.errors import BioprofError
+from bioprof_model.scorer import check_encoder
+
+_LISTEN_S, _TIMING_S = 1, 2
+_HEADROOM = 0.7
+
+
+def run(load_settings: Callable[[], Settings]) -> int:
+    try:
+        settings = load_settings()
+    except BioprofError as error:
+        _say("FAIL", "settings", str(error))
+        return error.exit_status
+    _say("ok", "settings", f"{len(settings.sources)} sources")
+    passed = [_check("state", partial(_state, settings))]
+    passed.append(all(_check(name, partial(step, settings)) for name, step in _MODEL_STEPS))
+    passed += [_check(f"folder {folder.name}", partial(_folder, folder)) for folder in settings.watch]
+    live: list[Microphone | Stream] = [*settings.mic, *settings.stream]
+    passed += [_check(source.name, partial(_listen, source)) for source in live]
+    passed += [_check(name, step) for name, step in _outputs(settings)]
+    try:
+        names = microphone_names()
+    except BioprofError as error:
+        _say("note", "microphones", str(error))
+    else:
+        _say("note", "microphones", f"{len(names)} found" + ("; choose with --mic NAME" if names else ""))
+        for name in names:
+            _check(f"  {name}", partial(_listen, Microphone(device=name)), words=("", ""))
+    return int(not all(passed))
+
+
+def _check(name: str, step: Callable[[], str], words: tuple[str, str] = ("ok", "FAIL")) -> bool:
+    try:
+        _say(words[0], name, step())
+    except BioprofError as error:
+        _say(words[1], name, str(error))
+    except OSError as error:
+        _say(words[1], name, f"{error}; check the path, and that this user may use it")
+    else:
+        return True
+    return False
+
+
+def _say(word: str, name: str, text: str) -> None:
+    print(harmless(f"{word:<5}{name}: {text}"), flush=True)
+
+
+def _state(settings: Settings) -> str:
+    db = Database(settings.state_dir)
+    running = db.in_use()
+    tempfile.TemporaryFile(dir=settings.state_dir).close()
+    if (free_mb := shutil.disk_usage(settings.state_dir).free / 1e6) < settings.min_free_mb:
+        raise BioprofError(f"only {free_mb:.0f} MB are free at {settings.state_dir}, so no clips are saved; free some")
+    if not running:
+        listen(settings).close()
+    return f"{settings.state_dir}, {free_mb / 1000:.1f} GB free" + "; a daemon is running on it" * running
+
+
+def _served(settings: Settings) -> Bundle:
+    has_store = Database(settings.state_dir).path.exists()
+    return current_bundle(settings, Database.existing(settings.state_dir) if has_store else None)
+
+
+def _bundle(settings: Settings) -> str:
+    bundle, folder = _served(settings), base_folder(settings)
+    return f"{bundle.id} ({'the starter' if folder == STARTER else folder}): {', '.join(bundle.labels)}"
+
+
+def _encoder(settings: Settings) -> str:
+    bundle = _served(settings)
+    check_encoder(bundle, encoder := open_encoder(settings.encoder or bundle.encoder))
+    return encoder.spec
+
+
+def _device(settings: Settings) -> str:
+    scorer = open_scorer(_served(settings), settings)
+    windows, size = cycle([Window(audio, SAMPLE_RATE) for audio in probe()]), scorer.runtime.batch_size
+    list(scorer.score(islice(windows, size)))
+    began, done = time.perf_counter(), 0
+    while time.perf_counter() - began < _TIMING_S:
+        done += len(list(scorer.score(islice(windows, 2 * size))))
+    rate = done / (time.perf_counter() - began)
+    capacity, wanted = int(_HEADROOM * rate * settings.hop_s), len(settings.mic) + len(settings.stream)
+    text = f"{scorer.runtime.device} {scorer.runtime.precision}, {rate:.1f} windows a second"
+    text += f": keeps up with {capacity} live sources"
+    if capacity < wanted:
+        raise BioprofError(f"{text}, not {wanted}; use fewer, a longer hop, a smaller encoder or a GPU")
+    return text + "; there is an NVIDIA driver that CUDA can't use, see `nvidia-smi`" * bool(
+        shutil.which("nvidia-smi") and not has_cuda()
+    )
+
+
+_MODEL_STEPS = (("bundle", _bundle), ("encoder", _encoder), ("device", _device))
+
+
+def _folder(folder: Folder) -> str:
+    if not folder.path.is_dir():
+        raise BioprofError(f"{folder.path} isn't there; create or mount it (the daemon waits for it)")
+    if not os.access(folder.path, os.R_OK | os.X_OK):
+        raise BioprofError(f"{folder.path} can't be read; give this user read permission")
+    return str(folder.path)
+
+
+def _listen(source: Microphone | Stream) -> str:
+    heard = []
+    with closing(capture(source, threading.Event())) as blocks:
+        for block in blocks:
+            heard.append(block.samples)
+            if sum(map(len, heard)) >= _LISTEN_S * block.rate:
+                break
+    audio = np.concatenate([window.audio for window in cut(heard, block.rate, channel=source.channel)])
+    text = f"{block.rate} Hz, {20 * np.log10(synthetic.rms(audio - audio.mean())):.0f} dBFS"
+    if (state := signal_state(audio)) != "ok":
+        raise BioprofError(f"{text}; {STATES[state]}")
+    return text
+
+
+def _outputs(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+    def broker(url: str) -> str:
+        parts = urlsplit(url)
+        try:
+            socket.create_connection(
+                (parts.hostname, parts.port or (8883 if parts.scheme == "mqtts" else 1883)), 5
+            ).close()
+        except OSError as error:
+            raise BioprofError(
+                f"{parts.hostname} doesn't answer ({error}); start the broker or correct `mqtt`"
+            ) from error
+        return f"{parts.hostname} answers"
+
+    def notifier(url: str, number: int) -> str:
+        from bioprof_daemon.outputs.notify import Notifier
+
+        Notifier(url, number, settings.station)
+        return "the address is well formed; nothing was sent"
+
+    if settings.mqtt:
+        yield "mqtt", partial(broker, settings.mqtt.get_secret_value())
+    for number, url in enumerate(settings.notify, 1):
+        yield f"notify {number}", partial(notifier, url.get_secret_value(), number)

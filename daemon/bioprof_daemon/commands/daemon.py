@@ -1,0 +1,68 @@
+"""bioprof-daemon: listen until told to stop."""
+
+from contextlib import ExitStack
+
+import structlog
+
+from bioprof_daemon import systemd
+from bioprof_daemon.serving import Serving
+from bioprof_daemon.settings import Microphone, Settings, Stream
+from bioprof_daemon.sources.directory import Directory
+from bioprof_daemon.sources.live import Live
+from bioprof_daemon.station import Station
+from bioprof_daemon.store.database import if_room
+from bioprof_daemon.web import listen, serve
+from bioprof_model.errors import UsageError
+
+_log = structlog.get_logger()
+
+
+def run_daemon(settings: Settings) -> None:
+    if not settings.sources:
+        raise UsageError("there is nothing to listen to; give --watch DIR, --mic or --stream URL")
+    station = Station(settings)
+    db, health, metrics = station.db, station.health, station.metrics
+    live = [source for source in settings.sources if isinstance(source, Microphone | Stream)]
+    with ExitStack() as stack:
+        with systemd.starting():
+            stack.enter_context(station.opened())
+            listener = stack.enter_context(listen(settings))
+            serving = Serving(settings, db, metrics)
+        station.on_hangup = serving.reload_asked.set
+        inbox, schedule = stack.enter_context(station.analysing(serving, len(live)))
+        directories = station.directories(schedule.add)
+        for directory in directories:
+            health.spawn("directory", directory.watch)
+        listeners = [health.spawn("live", Live(source, settings.hop_s, inbox, health, metrics).run) for source in live]
+        health.spawn("bundle", lambda: serving.watch(health))
+        metrics.healthy.set_function(lambda: health.problem(settings.stall_s) is None)
+        url = serve(listener, settings, db, health, metrics)
+        _log.info("ready", page=url, metrics=f"{url}metrics", sources=", ".join(s.name for s in settings.sources))
+        systemd.notify("READY=1")
+        _supervise(station, dict(zip((folder.name for folder in settings.watch), directories, strict=True)))
+        systemd.notify("STOPPING=1")
+        inbox.refuse_files()
+        for thread in listeners:
+            thread.join(5)
+    _log.info("stopped")
+
+
+def _supervise(station: Station, directories: dict[str, Directory]) -> None:
+    """Until told to stop: ping the watchdog while work moves, and leave the sources' states for `bioprof status`."""
+    health, period_s, published, reported = station.health, systemd.watchdog_s(), None, None
+    while True:
+        stalled = health.stalled(min(period_s or station.settings.stall_s, station.settings.stall_s))
+        if period_s and not stalled:
+            systemd.notify("WATCHDOG=1")
+        if stalled and stalled != reported:
+            _log.error("work has stalled", task=stalled)
+        reported = stalled
+        sources = [
+            {"name": name, "state": state, "backlog": directories[name].backlog if name in directories else None}
+            for name, state in sorted(station.metrics.states.items())
+        ]
+        if sources != published and not stalled and not health.trouble:
+            with if_room():
+                station.db.set_fact("sources", published := sources)
+        if health.stopping.wait(min(1, (period_s or 4) / 4)):
+            return

@@ -1,0 +1,99 @@
+"""bioprof export."""
+
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import TextIO
+
+from bioprof_daemon.outputs import effort, exports
+from bioprof_daemon.outputs.selection import Row, Selection, bouts
+from bioprof_daemon.settings import Settings, zone
+from bioprof_daemon.store.database import Database
+from bioprof_model.audio import SUFFIXES
+from bioprof_model.errors import UsageError
+from bioprof_model.files import replacing
+
+_ANNOTATIONS = {
+    "raven": (exports.to_raven, "BioPROF.selections.txt"),
+    "audacity": (exports.to_audacity, "BioPROF.labels.txt"),
+}
+
+
+def run(settings: Settings, options: Namespace) -> None:
+    db, out = Database.existing(settings.state_dir), options.out
+    kind = options.format or ("parquet" if out and out.suffix.lower() == ".parquet" else "csv")
+    if kind in ("parquet", "clips") and not out:
+        raise UsageError(f"say where to write {kind} with --out")
+    if out and (out.suffix.lower() in SUFFIXES or out.resolve() == db.path.resolve()):
+        raise UsageError(f"{out} would take the place of a recording or the store; choose another name")
+    if kind == "clips":
+        from bioprof_daemon.review.labels import export_clips
+
+        print(f"{export_clips(db, out)} labelled clips are in {out}; train on them with `bioprof-train --data {out}`")
+        return
+    selection = _selection(db, settings, options)
+    if options.effort or kind == "effort":
+        if kind in _ANNOTATIONS or options.label or options.bouts:
+            raise UsageError("effort is a CSV or Parquet table of all listening; leave out --label and --bouts")
+        rows, columns = effort.effort(db, selection), effort.COLUMNS
+    else:
+        rows, columns = selection.events(db, kind in _ANNOTATIONS), exports.EVENT_COLUMNS
+        rows = bouts(rows, kind in _ANNOTATIONS) if options.bouts else rows
+    if kind == "parquet":
+        with replacing(out) as draft:
+            exports.to_parquet(rows, columns, draft)
+    elif kind not in _ANNOTATIONS:
+        _write(out, lambda file: exports.to_csv(rows, columns, file))
+    elif out and (out.is_dir() or not out.suffix):
+        _write_each(out, rows, *_ANNOTATIONS[kind])
+    else:
+        _write(out, lambda file: _ANNOTATIONS[kind][0](rows, file))
+
+
+def _selection(db: Database, settings: Settings, options: Namespace) -> Selection:
+    def moment(text: str | None, default: float) -> float:
+        try:
+            parsed = datetime.fromisoformat(text) if text else None
+        except ValueError:
+            raise UsageError(f"'{text}' is not a time; write it like 2025-05-03 or 2025-05-03T04:00+02:00") from None
+        return parsed.replace(tzinfo=parsed.tzinfo or zone(settings.timezone)).timestamp() if parsed else default
+
+    # A misspelt name would give an empty table, which reads as "nothing was heard".
+    served = [*(db.fact("serving") or {}).get("labels", []), "unknown"]
+    stored: tuple[tuple[str, list[str], str, list[str]], ...] = (
+        ("source", options.source, "SELECT DISTINCT source FROM recordings", []),
+        ("recorder", options.recorder, "SELECT DISTINCT recorder FROM recordings", []),
+        ("label", options.label, "SELECT DISTINCT label FROM activity WHERE label > ''", served),
+        ("bundle", [options.by_bundle] if options.by_bundle else [], "SELECT DISTINCT bundle FROM events", []),
+    )
+    for what, names, sql, others in stored:
+        present = sorted({*others, *(name for (name,) in db.execute(sql))}) if names else []
+        if missing := [name for name in names if name not in present]:
+            raise UsageError(f"the store has no {what} '{missing[0]}'; it has: {', '.join(present[:30])}")
+    times = moment(options.since, -math.inf), moment(options.until, math.inf)
+    return Selection(*times, options.label, options.source, options.recorder, options.by_bundle)
+
+
+def _write(out: Path | None, write: Callable[[TextIO], None]) -> None:
+    if out is None or out in (Path("-"), Path("/dev/stdout")):
+        write(sys.stdout)
+        return
+    if out.exists() and not out.is_file():
+        raise UsageError(f"{out} is not a plain file; give --out a file name")
+    with replacing(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write(file)
+
+
+def _write_each(folder: Path, rows: Iterable[Row], write: Callable[[Iterable[Row], TextIO], None], suffix: str) -> None:
+    taken: set[Path] = set()
+    for first, events in exports.by_recording(rows):
+        path = exports.table_path(folder, first, suffix, taken)
+        if path.exists():
+            raise UsageError(f"{path} exists, and may have been edited; give --out a new folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            write(events, file)
+    print(f"{len(taken)} tables are in {folder}")

@@ -1,0 +1,43 @@
+"""bioprof review and bioprof teach."""
+
+import signal
+from argparse import Namespace
+from contextlib import suppress
+from typing import Any
+
+from bioprof_daemon.health import Health
+from bioprof_daemon.review import lessons
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.events import harmless
+
+
+def review(settings: Settings, _options: Namespace) -> None:
+    from bioprof_daemon.web import listen, serve
+
+    db = Database.existing(settings.state_dir)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with listen(settings) as listener, suppress(KeyboardInterrupt):
+        url = serve(listener, lessons.as_served(settings, db), db, health := Health(), None)
+        print(f"The review page is at {url}", flush=True)
+        while not health.stopping.wait(0.5):
+            pass
+
+
+def teach(settings: Settings, options: Namespace) -> None:
+    db = Database.existing(settings.state_dir)
+    settings = lessons.as_served(settings, db)
+    if options.roll_back:
+        print(lessons.roll_back(settings, db))
+        return
+    results = lessons.give_lesson(settings, db)
+    rows: list[dict[str, Any]] = [
+        *results["classes"],
+        {"label": "unknown sounds rejected", "new": "", **results["unknown"]},
+    ]
+    print(f"{'Held-out accuracy':<32} new clips  before   after")
+    for row in rows:
+        print(f"{harmless(row['label']):<32} {row['new']:>9} {row['before']:>7.0%} {row['after']:>7.0%}")
+    if results["too_few"]:
+        print(harmless(f"Left out until they have more clips: {', '.join(results['too_few'])}"))
+    print(f"Bundle {results['bundle']} is served from now on; `bioprof teach --roll-back` undoes that.")

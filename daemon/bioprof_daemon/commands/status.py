@@ -1,0 +1,40 @@
+"""bioprof status."""
+
+import json
+from argparse import Namespace
+
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.store import events, status
+from bioprof_daemon.store.database import Database
+
+
+def run(settings: Settings, options: Namespace) -> None:
+    db = Database.existing(settings.state_dir)
+    serving, count = db.fact("serving") or {}, options.count
+    report = {
+        "running": db.in_use(),
+        "bundle": serving.get("bundle"),
+        "damaged_store": db.fact("damaged"),
+        "sources": status.sources(db),
+        "files": status.flawed_files(db, count),
+        "gaps": status.gaps(db, count),
+        "events": [events.public(row) for row in events.latest(db, count)],
+    }
+    if options.json:
+        print(json.dumps(report, indent=1))
+        return
+    lines = [
+        f"{'Running' if report['running'] else 'Not running'}; bundle {report['bundle']} on {serving.get('device')}"
+    ]
+    if report["damaged_store"]:
+        lines.append(f"A damaged store was set aside in {report['damaged_store']}")
+    source = "{name}: {state}; {backlog} waiting, {done} files done, {failed} failed; heard until {heard_until}"
+    sections = {
+        "Sources": [source.format(**row | {"backlog": row["backlog"] or 0}) for row in report["sources"]],
+        "Files with problems": ["{file}: {outcome}: {reason}".format(**row) for row in report["files"]],
+        "Lost audio": ["{start}  {source}: {seconds} s, {reason}".format(**row) for row in report["gaps"]],
+        "Latest events": [events.readable(event) for event in report["events"]],
+    }
+    for title, entries in sections.items():
+        lines += ["", title, *(f"  {entry}" for entry in entries)] if entries else []
+    print("\n".join(map(events.harmless, lines)))

@@ -1,0 +1,102 @@
+"""Wiring: one run of the daemon, of --once or of a reanalysis, from its start to a clean end."""
+
+import signal
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from bioprof_daemon.health import Health
+from bioprof_daemon.inbox import Inbox
+from bioprof_daemon.janitor import Janitor
+from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.outputs.wiring import open_outputs
+from bioprof_daemon.pipeline import Pipeline
+from bioprof_daemon.serving import Serving
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.sources.directory import Directory
+from bioprof_daemon.sources.reader import Reader, Visit
+from bioprof_daemon.sources.schedule import Schedule
+from bioprof_daemon.store import recordings
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.writer import Writer, patiently
+from bioprof_model.errors import BioprofError
+
+_TICK_S, _LAST_BATCHES_S = 0.05, 20
+
+
+class Station:
+    """What every kind of run shares: the store and what writes to it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.db = settings, Database(settings.state_dir)
+        self.health, self.metrics = Health(), Metrics(settings)
+        self.on_hangup: Callable[[], None] = lambda: None
+        self.writer: Writer
+        self._running = False
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        # Python's default lets a busy thread keep the others from the interpreter for 5 ms at a time.
+        sys.setswitchinterval(0.0005)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_stop)
+        signal.signal(signal.SIGHUP, lambda *_: self.on_hangup())
+        with ExitStack() as stack:
+            stack.enter_context(self.db.analysing())
+            patiently(self.db.prepare, self.health)
+            self.writer = Writer(self.db, self.settings, self.health, self.metrics)
+            self.writer.listeners = stack.enter_context(open_outputs(self.settings, self.db, self.health, self.metrics))
+            janitor = Janitor(self.db, self.settings)
+            thread = self.health.spawn("janitor", lambda: janitor.run(self.health))
+            try:
+                yield
+            finally:
+                self.health.stopping.set()
+            thread.join()
+            janitor.tidy()
+            if self.health.failure:
+                raise self.health.failure
+        if self.health.failure:
+            raise self.health.failure
+
+    @contextmanager
+    def analysing(self, serving: Serving, live_sources: int = 0, run: str = "") -> Iterator[tuple[Inbox, Schedule]]:
+        """Yields the ways in, for live audio and for files. At the end, what is already in the encoder is stored."""
+        inbox = Inbox(2 * serving.scorer.runtime.batch_size, live_sources)
+        pipeline = Pipeline(inbox, serving, self.writer, self.health, self.metrics, live=live_sources > 0)
+        self.now_running()
+        yield inbox, Schedule(Reader(self.settings, self.db, self.metrics, run), inbox, self.health)
+        self.health.stopping.set()
+        inbox.refuse_files()
+        inbox.close()
+        deadline = time.monotonic() + _LAST_BATCHES_S
+        while pipeline.thread.is_alive() and not self.health.failure:
+            pipeline.thread.join(_TICK_S)
+            if time.monotonic() > deadline:
+                raise BioprofError("the last batch didn't finish; its audio will be read again at the next start")
+
+    def now_running(self) -> None:
+        """From here on a signal asks for a clean end. Before, there is nothing to finish."""
+        self._running = True
+
+    def directories(self, schedule: Callable[[Visit, tuple[float, ...]], None]) -> list[Directory]:
+        settled: dict[str, dict[bytes, str]] = defaultdict(dict)
+        for source, path, signature in recordings.settled_files(self.db):
+            settled[source][path] = signature
+        shared = self.settings, schedule, self.health, self.metrics
+        return [Directory(folder, settled[folder.name], *shared) for folder in self.settings.watch]
+
+    def wait_until(self, is_done: Callable[[], bool]) -> bool:
+        """False if told to stop first."""
+        while not is_done():
+            if self.health.stopping.wait(_TICK_S):
+                return False
+        return True
+
+    def _on_stop(self, *_: object) -> None:
+        if not self._running:
+            raise SystemExit(0)
+        threading.Thread(target=self.health.stopping.set).start()  # the interrupted code may hold the event's lock
