@@ -10,7 +10,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from bioprof_model.arrays import Floats
-from bioprof_model.audio import MAX_CHANNELS, MAX_DURATION_S, MAX_RATE, MIN_RATE, PROPRIETARY_SUFFIXES, riff, triggered
+from bioprof_model.audio import (
+    MAX_CHANNELS,
+    MAX_DURATION_S,
+    MAX_RATE,
+    MIN_RATE,
+    PROPRIETARY_SUFFIXES,
+    WINDOW_S,
+    riff,
+    triggered,
+)
 from bioprof_model.errors import AudioError
 
 BLOCK_SAMPLES = 1 << 20
@@ -63,10 +72,13 @@ class Wav(Audio):
         return self.duration_s
 
     def blocks(self, start: int = 0) -> Iterator[Floats]:
-        step = BLOCK_SAMPLES // self.channels
+        """Blocks end where windows do, if they can, which saves copying them together."""
+        step, window = 2 * BLOCK_SAMPLES // self.channels, WINDOW_S * self.rate
+        step = step // window * window or step
         for offset, frames in self._spans:
-            for at in range(start, frames, step):
-                count = min(step, frames - at)
+            for boundary in range(start // step * step, frames if start < frames else 0, step):
+                at = max(start, boundary)
+                count = min(boundary + step, frames) - at
                 if offset is None:
                     yield np.zeros((count, 1), np.float32)
                     continue
@@ -90,13 +102,13 @@ class Wav(Audio):
 
 
 class Compressed(Audio):
-    def __init__(self, container: Any, block_s: float = 4) -> None:
+    def __init__(self, container: Any, block_s: float = WINDOW_S) -> None:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise AudioError("the file has no audio track that can be decoded")
         self._container, self._stream = container, container.streams.audio[0]
         self._stream.codec_context.thread_count = 1
         self.rate, self.channels, self.flaw = self._stream.rate, self._stream.channels, ""
-        self._block_frames = min(round(block_s * self.rate), BLOCK_SAMPLES // max(self.channels, 1))
+        self._block_frames = min(round(block_s * self.rate), 2 * BLOCK_SAMPLES // max(self.channels, 1))
         self.duration_s = float((self._stream.duration or 0) * self._stream.time_base)
         tags = {name.lower(): text for name, text in (container.metadata | self._stream.metadata).items()}
         self.chunks = {b"ICMT": tags.get("comment", "").encode(), b"IART": tags.get("artist", "").encode()}

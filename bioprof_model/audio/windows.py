@@ -4,6 +4,7 @@ A window depends on its own samples alone: each is resampled by itself. So a rec
 whether it is read in one go, resumed half way or followed as it grows.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -83,30 +84,29 @@ def cut_by_time(
     if not 1 <= hop_s <= WINDOW_S:
         raise UsageError(f"the hop must be from 1 to {WINDOW_S} s, so that no audio goes unheard")
     size, hop = WINDOW_S * rate, round(hop_s * rate)
-    index, held_from = first, resume_frame(first, rate, hop_s)
-    held: list[Floats] = []
-    end, numbers = held_from, [0]
+    index, end, numbers = first, resume_frame(first, rate, hop_s), [0]
+    held: deque[tuple[int, Floats]] = deque()  # each block's first frame, and its [tracks, frames]
 
-    def windows(tracks: Floats, start: int, stop: int) -> list[Window]:
+    def windows(start: int, stop: int) -> list[Window]:
+        parts = [
+            tracks[:, max(0, start - at) : stop - at] for at, tracks in held if start - tracks.shape[1] < at < stop
+        ]
         place = index, index * hop / rate, (stop - index * hop) / rate
-        parts = zip(numbers, tracks[:, start - held_from : stop - held_from], strict=True)
-        return [Window(audio, rate, *place, number) for number, audio in parts]
+        whole = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        return [Window(audio, rate, *place, number) for number, audio in zip(numbers, whole, strict=True)]
 
     for block in blocks:
         numbers, tracks = _tracks(block, channel)
-        held.append(tracks)
+        held.append((end, tracks))
         end += len(block)
-        if end >= index * hop + size:
-            tracks = np.concatenate(held, axis=1) if len(held) > 1 else held[0]
-            while end >= index * hop + size:
-                yield windows(tracks, index * hop, index * hop + size)
-                index += 1
-            keep_from = resume_frame(index, rate, hop_s)
-            held, held_from = [tracks[:, keep_from - held_from :]], keep_from
+        while end >= index * hop + size:
+            yield windows(index * hop, index * hop + size)
+            index += 1
+            while len(held) > 1 and held[1][0] <= resume_frame(index, rate, hop_s):
+                held.popleft()
     heard_to = (index - 1) * hop + size if index else 0
     if end - heard_to >= MIN_TAIL_S * rate:
-        start = max(0, min(index * hop, end - round(MIN_LOOP_S * rate)))
-        yield windows(np.concatenate(held, axis=1), start, end)
+        yield windows(max(0, min(index * hop, end - round(MIN_LOOP_S * rate))), end)
 
 
 def resume_frame(index: int, rate: int, hop_s: float) -> int:

@@ -17,6 +17,10 @@ from bioprof_model.encoders.cpu_plan import plan
 from bioprof_model.encoders.openvino_runtime import compile_graph
 from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime, cores
 
+# OpenVINO's bindings set up their NumPy tables during the first inference. A second thread that arrives meanwhile
+# waits for that while holding the interpreter lock, and both hang.
+_first_call, _first_call_made = threading.Lock(), threading.Event()
+
 
 class Network:
     """A prepared graph, compiled at first use, with a request for each thread that calls it."""
@@ -33,9 +37,15 @@ class Network:
 
     def __call__(self, *inputs: Floats) -> Floats:
         """The graph's first output."""
+        arrays = [np.ascontiguousarray(x) for x in inputs]
         if not hasattr(self._thread, "request"):
             self._thread.request = self.compile().create_infer_request()
-        return self._thread.request.infer([np.ascontiguousarray(x) for x in inputs], share_inputs=True)[0]
+        if not _first_call_made.is_set():
+            with _first_call:
+                output = self._thread.request.infer(arrays, share_inputs=True)[0]
+                _first_call_made.set()
+                return output
+        return self._thread.request.infer(arrays, share_inputs=True)[0]
 
 
 class CpuRuntime(Runtime):

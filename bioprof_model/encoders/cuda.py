@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES, resampling
@@ -43,6 +44,7 @@ class CudaRuntime(Runtime):
     def __init__(self, encoder: Encoder, precision: Precision) -> None:
         self.encoder, self.batch_size = encoder, _BATCH
         self._pool, self._copies = ThreadPoolExecutor(min(8, cores()), "encoder"), torch.cuda.Stream()
+        threadpool_limits(min(4, cores()), "blas")  # for the head; more would spin on the decoders' cores
         self._graphs: dict[int, Graph] = {}
         try:
             self._network, self._dtype = self._choose(encoder.network().cuda(), precision)

@@ -74,6 +74,6 @@ class Janitor:
         with os.scandir(self._db.clips_dir) as entries:
             strays = [self._db.clips_dir / entry.name for entry in entries if entry.name not in kept]
         for path in strays:
-            is_ours = path.suffix == ".flac" and len(path.stem) == 20 and not path.stem.strip("0123456789abcdef")
+            is_ours = path.suffix == ".wav" and len(path.stem) == 20 and not path.stem.strip("0123456789abcdef")
             if is_ours and path.exists() and time.time() - path.stat().st_mtime > _STRAY_AGE_S:
                 path.unlink(missing_ok=True)

@@ -88,8 +88,8 @@ class Event:
     group: int | None = None
     likeness: float = 0
     """Its similarity to its group."""
-    speech: bool | None = None
-    """None unless it was checked."""
+    speech: bool = False
+    """Whether its clip was withheld for holding speech."""
 
     @property
     def id(self) -> str:

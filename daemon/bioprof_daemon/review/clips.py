@@ -23,6 +23,10 @@ from bioprof_model.encoders.runtime import cores
 
 PER_GROUP, PER_CLASS_AND_DAY = 60, 3
 """Unreviewed clips."""
+_ASSURED = 6
+"""A bucket always gets this many, which is enough to teach a class."""
+_BURST, _CLIPS_A_SECOND = 300, 2
+"""The allowance for further ones. Checking a clip for speech takes longer than a GPU takes for thirty windows."""
 _CLEARLY_BETTER = 0.25
 _REFRESH_S = 10
 _SPEECH_LABELS = ("speech", "human voice", "voice", "human")
@@ -37,7 +41,7 @@ class Saved:
 
 
 def clip_path(db: Database, name: str) -> Path:
-    return db.clips_dir / f"{name}.flac"
+    return db.clips_dir / f"{name}.wav"
 
 
 class Clips:
@@ -45,7 +49,7 @@ class Clips:
         self._db, self._settings = db, settings
         self._has_speech, self._pool = SpeechDetector(), ThreadPoolExecutor(min(8, cores()), "clips")
         self._merits: dict[str, list[float]] = {}
-        self._refreshed = 0.0
+        self._refreshed = self._spent_until = 0.0
         db.clips_dir.mkdir(exist_ok=True)
 
     def save(self, events: Sequence[Event]) -> dict[int, Saved]:
@@ -83,6 +87,11 @@ class Clips:
             and merit < sorted(held)[-PER_CLASS_AND_DAY] + _CLEARLY_BETTER
         ):
             return None
+        if len(held) >= (_ASSURED if event.group else PER_CLASS_AND_DAY):
+            now = time.monotonic()
+            if self._spent_until > now + _BURST / _CLIPS_A_SECOND:
+                return None
+            self._spent_until = max(self._spent_until, now) + 1 / _CLIPS_A_SECOND
         held.append(merit)
         return bucket, merit
 
@@ -95,7 +104,7 @@ class Clips:
                 return name, 0
         encoded, peak = BytesIO(), float(np.abs(audio).max())
         soundfile.write(
-            encoded, audio / max(1, peak), SAMPLE_RATE, "PCM_16" if peak > 0.003 else "PCM_24", format="FLAC"
+            encoded, audio / max(1, peak), SAMPLE_RATE, "PCM_16" if peak > 0.003 else "PCM_24", format="WAV"
         )
         try:
             return name, clip_path(self._db, name).write_bytes(encoded.getbuffer())

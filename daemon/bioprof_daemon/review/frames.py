@@ -3,10 +3,11 @@
 import sqlite3
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
-from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_model.arrays import Floats, unit
 from bioprof_model.bundle import Bundle
 from bioprof_model.openset.cues import Space
@@ -43,8 +44,8 @@ class Frame:
         roots = np.copysign(np.sqrt(np.abs(embeddings)), embeddings)
         scales = (np.abs(roots).max(1, keepdims=True) / 127 + 1e-12).astype("<f4")
         vectors = np.hstack([scales.view(np.int8), np.round(roots / scales).astype(np.int8)])
-        rows = zip(events, map(bytes, sketches), map(bytes, vectors), strict=True)
-        connection.executemany(f"INSERT INTO embeddings VALUES (?, {self.id}, ?, ?)", rows)
+        rows = zip(events, repeat(self.id), map(np.ndarray.tobytes, sketches), map(np.ndarray.tobytes, vectors))
+        insert_rows(connection, "embeddings", rows)
 
     @cached_property
     def _planes(self) -> Floats:

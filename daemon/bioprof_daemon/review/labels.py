@@ -60,5 +60,5 @@ def export_clips(db: Database, folder: Path) -> int:
     for row in rows:
         home = folder / (UNKNOWN if row["label"] == UNKNOWN else f"known/{label_folder(row['label'])}")
         home.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(clip_path(db, row["name"]), home / f"{row['recording']}_{row['event']}.flac")
+        shutil.copyfile(clip_path(db, row["name"]), home / f"{row['recording']}_{row['event']}.wav")
     return len(rows)

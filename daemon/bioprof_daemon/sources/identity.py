@@ -1,12 +1,13 @@
 """Which stored recording a file is, if any: the same one grown or renamed, or a new one."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import xxhash
 
 from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.sources.timestamps import METADATA
@@ -15,7 +16,8 @@ from bioprof_daemon.store.database import Database
 from bioprof_model.audio import riff
 from bioprof_model.errors import AudioError
 
-_PIECE, _PIECES = 4096, 128
+_PIECE, _PIECES = 4096, 64
+_WHOLE_BYTES = 1 << 20
 _REWRITTEN_BYTES = 8192
 """Encoders go back to fill in this much of a compressed file's start when they close it."""
 _CANDIDATES = 16
@@ -39,7 +41,7 @@ class Body:
     is_wav: bool
 
     def head(self) -> str:
-        return hashlib.sha256(self._read(0, min(_PIECE, self.size))).hexdigest()[:16]
+        return xxhash.xxh3_64_hexdigest(self._read(0, min(_PIECE, self.size)))
 
     def written(self) -> int:
         """The size without trailing NULs, which may be space set aside for what is still to come."""
@@ -54,12 +56,12 @@ class Body:
     def mark(self, length: int) -> str:
         """A hash of the first `length` bytes: all of a short file, and evenly spaced pieces of a long one."""
         first = _REWRITTEN_BYTES if not self.is_wav and length > 8 * _REWRITTEN_BYTES else 0
-        if length - first <= _PIECE * _PIECES:
+        if length - first <= _WHOLE_BYTES:
             data = self._read(first, length - first)
         else:
             starts = (first + (length - first - _PIECE) * n // (_PIECES - 1) for n in range(_PIECES))
             data = b"".join(self._read(start, _PIECE) for start in starts)
-        return hashlib.sha256(data).hexdigest()[:32]
+        return xxhash.xxh3_128_hexdigest(data)
 
     def continues(self, recording: Recording) -> bool:
         return recording.mark_bytes <= self.size and self.mark(recording.mark_bytes) == recording.mark

@@ -5,9 +5,10 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +147,14 @@ class Database:
             with suppress(FileNotFoundError):
                 path.rename(aside / path.name)
         return aside
+
+
+def insert_rows(connection: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    """Many rows a statement: `executemany` gives up the interpreter lock for each row, and then waits to get it back."""
+    source = iter(rows)
+    while chunk := list(islice(source, 64)):
+        places = ", ".join([f"({', '.join('?' * len(chunk[0]))})"] * len(chunk))
+        connection.execute(f"INSERT INTO {table} VALUES {places}", [value for row in chunk for value in row])
 
 
 def is_damage(error: sqlite3.Error) -> bool:

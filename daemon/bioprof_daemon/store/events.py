@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bioprof_daemon.records import Event, iso
-from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.database import Database, insert_rows
 
 
 def insert(
@@ -24,7 +24,7 @@ def insert(
             *(event.fresh, event.speech, shown),
         )
 
-    connection.executemany(f"INSERT INTO events VALUES ({', '.join('?' * 19)})", map(values, numbers, events))
+    insert_rows(connection, "events", map(values, numbers, events))
     return numbers
 
 

@@ -53,7 +53,7 @@ CREATE TABLE events (
     bundle TEXT NOT NULL,
     group_id INTEGER,
     fresh INTEGER NOT NULL,
-    speech INTEGER,
+    speech INTEGER NOT NULL,        -- its clip was withheld
     shown INTEGER NOT NULL,
     UNIQUE (recording, window, channel)
 );
@@ -89,7 +89,7 @@ CREATE INDEX groups_count ON groups (count);
 
 CREATE TABLE clips (
     event INTEGER PRIMARY KEY,      -- outlives its event once labelled
-    name TEXT NOT NULL UNIQUE,      -- clips/<name>.flac
+    name TEXT NOT NULL UNIQUE,      -- clips/<name>.wav
     recording TEXT NOT NULL,
     bucket TEXT NOT NULL,           -- clips compete within a group, or within a class and day
     merit REAL NOT NULL,
