@@ -40,10 +40,11 @@ def random_weights(folder, width=768, depth=12, heads=12):
 
 
 def made_up_clip(species, take):
-    """One of a species' calls, moved in time, over ambience of its own."""
-    rng = np.random.default_rng([species, take])
-    call = np.roll(synthetic.calls(np.random.default_rng(species)), rng.integers(8 * SAMPLE_RATE))
-    return synthetic.at_level(synthetic.mix(call, synthetic.ambience(rng), rng.uniform(5, 25)), rng.uniform(-35, -22))
+    """A species' calls, at times of its own, over noise of its own."""
+    rng, call = np.random.default_rng([species, take]), synthetic.calls(np.random.default_rng(species))
+    chorus = sum(np.roll(call, shift) for shift in rng.integers(len(call), size=2))
+    noise = synthetic.noise(rng, synthetic.colour(rng, -3, 1))
+    return synthetic.at_level(synthetic.mix(chorus, noise, rng.uniform(8, 14)), rng.uniform(-32, -26))
 
 
 def made_up_corpus(root, known=4, unknown=4, takes=20):

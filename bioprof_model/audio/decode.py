@@ -23,6 +23,7 @@ from bioprof_model.audio import (
 from bioprof_model.errors import AudioError
 
 BLOCK_SAMPLES = 1 << 20
+_MAX_LOST_S = 60
 # Naming the containers keeps FFmpeg from opening a playlist in disguise, which could point anywhere.
 _FFMPEG_OPTIONS = {"format_whitelist": "wav,flac,mp3,ogg,mov,aac", "protocol_whitelist": "file"}
 
@@ -133,16 +134,19 @@ class Compressed(Audio):
             return (block.to_ndarray().reshape(-1, self.channels) for block in convert.resample(frame))
 
         convert, shape, exact = converter(), None, self._container.format.name == "flac"
-        expected = 0
+        position = 0
         for frame in self._frames():
             # FLAC numbers its samples, so audio after a damaged stretch can keep its true time.
-            lost = (frame.pts or 0) - expected if exact and expected else 0
-            expected = (frame.pts or 0) + frame.samples
-            if shape != (shape := (frame.sample_rate, frame.layout.name)) or lost > 0:
+            lost = frame.pts - position if exact and position and frame.pts is not None else 0
+            if lost:
+                self.flaw = "damaged: a stretch that can't be decoded was read as silence"
+            if -_MAX_LOST_S * self.rate < lost < 0:
+                continue
+            position = (frame.pts if frame.pts is not None else position) + frame.samples
+            if shape != (shape := (frame.sample_rate, frame.layout.name)) or lost:
                 yield from arrays(None)
                 convert = converter()
-                if 0 < lost <= 60 * self.rate:
-                    self.flaw = "damaged: a stretch that can't be decoded was read as silence"
+                if 0 < lost <= _MAX_LOST_S * self.rate:
                     yield np.zeros((lost, self.channels), np.float32)
             frame.pts = None
             yield from arrays(frame)

@@ -1,6 +1,7 @@
 """Finding model weights, in a folder or on the hub."""
 
 import hashlib
+import logging
 import os
 import re
 from contextlib import suppress
@@ -30,6 +31,8 @@ def locate(kind: str, location: str, revision: str | None) -> Path:
     if all(isinstance(path, str) for path in cached):
         return Path(str(cached[0])).parent
     from huggingface_hub import hf_hub_download
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it would report each retry
 
     try:
         paths = [hf_hub_download(location, name, revision=revision, token=False) for name in FILES]

@@ -16,7 +16,7 @@ from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 
 
-def run(settings: Settings, options: Namespace) -> int:
+def run(settings: Settings, options: Namespace) -> None:
     Database.existing(settings.state_dir).close()
     station = Station(settings.model_copy(update={"mqtt": None, "notify": []}))
     with station.opened():
@@ -48,4 +48,3 @@ def run(settings: Settings, options: Namespace) -> int:
             complete = station.wait_until(lambda: len(finished) == len(stale))
     counts = {"recordings": sum(finished), "missing_or_changed": len(finished) - sum(finished)}
     structlog.get_logger().info("reanalysed" if complete else "stopped; run it again to go on", bundle=bundle, **counts)
-    return int(bool(finished) and not any(finished))

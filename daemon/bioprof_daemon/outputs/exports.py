@@ -60,7 +60,7 @@ def to_raven(rows: Iterable[Row], file: TextIO) -> None:
     for _, events in by_recording(rows):
         for event in events:
             begin, number = earlier_s + event["offset_s"], number + 1
-            place = (round(begin, 3), round(begin + event["duration_s"], 3), 0, min(event["_rate"], SAMPLE_RATE) // 2)
+            place = (round(begin, 3), round(begin + event["duration_s"], 3), 0.0, min(event["_rate"], SAMPLE_RATE) / 2)
             extras = (event["file"], event["offset_s"], event["label"], event["knownness"], event["start"])
             table.writerow(map(_cell, (number, "Spectrogram 1", event["channel"] or 1, *place, *extras)))
         earlier_s += max(event["_recording_s"], event["offset_s"] + event["duration_s"])

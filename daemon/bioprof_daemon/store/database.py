@@ -150,7 +150,7 @@ class Database:
 
 
 def insert_rows(connection: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:
-    """Many rows a statement: `executemany` gives up the interpreter lock for each row, and then waits to get it back."""
+    """Many rows a statement: `executemany` gives up the interpreter lock for each, and must win it back."""
     source = iter(rows)
     while chunk := list(islice(source, 64)):
         places = ", ".join([f"({', '.join('?' * len(chunk[0]))})"] * len(chunk))

@@ -1,0 +1,188 @@
+"""Each encoder against an independent implementation, and the fast paths against float32."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soxr
+import torch
+from safetensors.torch import load_file, save_file
+from torchaudio.compliance import kaldi
+
+import baseline
+from bioprof_model import BioprofError
+from bioprof_model.arrays import unit
+from bioprof_model.audio.profile import profile
+from bioprof_model.audio.windows import Window
+from bioprof_model.encoders import birdmae, open_encoder, quantise
+from bioprof_model.encoders.cpu_plan import plan
+from bioprof_model.encoders.runtime import agreement, open_runtime
+from inputs import made_up_clip, random_weights
+from support import RATE, ROOT, free_port, run
+
+CLIPS = np.stack([made_up_clip(species, 0) for species in range(6)])
+CLIPS -= CLIPS.mean(1, keepdims=True)
+WINDOWS = [Window(clip, RATE) for clip in CLIPS]
+
+
+def exact(spec):
+    return open_runtime(open_encoder(spec), "cpu", "float32")
+
+
+def test_the_filterbank_matches_torchaudios():
+    clips = CLIPS + np.float32(0.03)
+    options = {"sample_frequency": RATE, "num_mel_bins": 128, "window_type": "hanning", "htk_compat": True}
+    expected = np.stack([kaldi.fbank(torch.from_numpy(clip[None]), **options) for clip in clips])
+    np.testing.assert_allclose(birdmae.filterbank(clips), expected, atol=0.02)
+
+
+def test_front_ends_give_the_same_for_tensors_as_for_arrays(tiny_encoder, whisper):
+    for function in (open_encoder(tiny_encoder).features, whisper.features, profile):
+        np.testing.assert_allclose(function(torch.from_numpy(CLIPS)), function(CLIPS), atol=0.01)
+
+
+def test_each_view_is_the_published_embedding_of_its_5_s(tiny_encoder):
+    heard, network = exact(tiny_encoder).hear(WINDOWS).embeddings, open_encoder(tiny_encoder).network()
+    views = [baseline.embed(network, torch.from_numpy(CLIPS[:, start * RATE :])).numpy() for start in (0, 3)]
+    assert agreement(heard[:, 1], views[0]) > 0.9999
+    assert agreement(heard[:, 2], views[1]) > 0.9999
+    np.testing.assert_allclose(heard[:, 0], np.mean(views, 0), atol=1e-3)
+
+
+def test_the_network_is_a_standard_transformer(tiny_encoder):
+    block, tokens = open_encoder(tiny_encoder).network().blocks[0], torch.randn(2, 257, 96)
+    standard = torch.nn.TransformerEncoderLayer(96, 2, 384, 0, "gelu", 1e-6, batch_first=True, norm_first=True)
+    names = {"attn.qkv.": "self_attn.in_proj_", "attn.proj": "self_attn.out_proj", "mlp.fc": "linear"}
+    weights = block.state_dict()
+    for ours, theirs in names.items():
+        weights = {name.replace(ours, theirs): value for name, value in weights.items()}
+    standard.load_state_dict(weights)
+    torch.testing.assert_close(block(tokens, pool=False), standard(tokens), atol=1e-4, rtol=0)
+
+
+def test_a_call_in_the_last_two_seconds_is_heard(tiny_encoder):
+    late = CLIPS[0].copy()
+    late[6 * RATE :] += 0.1 * np.sin(np.arange(2 * RATE))
+    before, after = exact(tiny_encoder).hear([WINDOWS[0], Window(late, RATE)]).embeddings
+    np.testing.assert_allclose(before[1], after[1], atol=1e-3)
+    assert np.abs(before[0] - after[0]).max() > 0.02
+
+
+def test_a_windows_result_does_not_depend_on_its_batch(tiny_encoder):
+    runtime = open_runtime(open_encoder(tiny_encoder), "cpu")
+    crowded = runtime.hear([Window(np.zeros(8 * RATE, np.float32), RATE), *WINDOWS]).embeddings
+    np.testing.assert_array_equal(runtime.hear(WINDOWS[:1]).embeddings[0], crowded[1])
+
+
+@pytest.mark.parametrize("change", ["missing", "extra"])
+def test_weights_are_loaded_strictly(tmp_path, change):
+    file = random_weights(tmp_path / "model", 64, 1, 2) / "model.safetensors"
+    weights = {name: value.clone() for name, value in load_file(file).items()}
+    weights.pop("norm.bias") if change == "missing" else weights.update(surplus=torch.zeros(1))
+    save_file(weights, file)
+    with pytest.raises(BioprofError, match=r"not a Bird-MAE model.*(norm.bias|surplus)"):
+        exact(f"birdmae:{file.parent}")
+
+
+def test_the_embedding_id_follows_the_weights_and_not_their_place(tmp_path, tiny_encoder):
+    copy = shutil.copytree(tiny_encoder.partition(":")[2], tmp_path / "copy")
+    other = random_weights(tmp_path / "other", 64, 1, 2)
+    assert open_encoder(tiny_encoder).id == open_encoder(f"birdmae:{copy}").id != open_encoder(f"birdmae:{other}").id
+
+
+def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):
+    encoder = open_encoder(f"birdmae:{random_weights(tmp_path / 'model', 768, 2)}")
+    ranges = quantise.measure(plan(encoder, "float32", None).graph, [encoder.features(c[None]) for c in CLIPS], 2)
+    others = [Window(made_up_clip(species, 1), RATE) for species in range(10, 18)]
+    reference = exact(encoder.spec).hear(others).embeddings[:, 0]
+    fast = open_runtime(encoder, "cpu", ranges=ranges)
+    assert agreement(fast.hear(others).embeddings[:, 0], reference) > 0.99
+    assert agreement(fast.start(others, doubt=lambda *_: True)().embeddings[:, 0], reference) > 0.998
+    assert open_runtime(encoder, "cpu", ranges=ranges / 50).precision != "int8"
+
+
+def test_an_unreachable_hub_is_one_line_with_the_ways_out(tmp_path, corpus):
+    offline = {
+        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_CACHE": str(tmp_path),
+    }
+    result = run("bioprof-train", "--data", corpus / "S1", "--out", tmp_path / "b", status=1, env=os.environ | offline)
+    (line,) = result.stderr.splitlines()
+    assert "--encoder birdmae:FOLDER" in line
+    assert "--encoder whisper" in line
+
+
+def test_preparing_and_running_an_encoder_sends_nothing(tmp_path, corpus):
+    """Every Python process of a training run reports any look-up or connection, and any import of the telemetry."""
+    (tmp_path / "sitecustomize.py").write_text(f"""
+import sys
+def hook(event, arguments):
+    is_telemetry = event == "open" and "/openvino_telemetry/" in str(arguments[0])
+    if is_telemetry or event in ("socket.connect", "socket.getaddrinfo"):
+        print(event, arguments, file=open({str(tmp_path / "seen")!r}, "a"))
+        raise OSError("refused by the test")
+sys.addaudithook(hook)
+""")
+    env = {name: value for name, value in os.environ.items() if name != "CI"} | {"PYTHONPATH": str(tmp_path)}
+    encoder = f"birdmae:{random_weights(tmp_path / 'model', 32, 1, 2)}"
+    flags = ("--data", corpus / "S1", "--method", "paper", "--encoder", encoder, "--out", tmp_path / "b")
+    run("bioprof-train", *flags, env=env | {"BIOPROF_CACHE_DIR": str(tmp_path / "cache")})
+    assert not (tmp_path / "seen").exists()
+    subprocess.run([sys.executable, "-c", "import openvino"], env=env, capture_output=True)
+    assert (tmp_path / "seen").exists(), "the hook must be able to notice OpenVINO's own import"
+
+
+def test_whisper_hears_what_transformers_would(whisper):
+    from transformers import WhisperFeatureExtractor, WhisperModel
+
+    low = list(soxr.resample(CLIPS.T, RATE, 16_000).T)
+    features = WhisperFeatureExtractor(chunk_length=8)(low, sampling_rate=16_000, return_tensors="np").input_features
+    np.testing.assert_allclose(whisper.features(CLIPS)[:, :77, 2:-2], features[:, :77, 2:-2], atol=0.02)
+    encoder = WhisperModel.from_pretrained(whisper.weights.parent).encoder
+    encoder.config.max_source_positions = 400
+    encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:400])
+    with torch.no_grad():
+        block_3 = encoder(torch.from_numpy(whisper.features(CLIPS)), output_hidden_states=True).hidden_states[3]
+    x = torch.nn.functional.layer_norm(block_3, [384])
+    expected = torch.cat([x.mean(1), x.std(1), x.amax(1)], 1).numpy()
+    assert agreement(exact("whisper").hear(WINDOWS).embeddings[:, 0], expected) > 0.9999
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
+def test_birdnet_hears_what_litert_would(birdnet):
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = Interpreter(birdnet.partition(":")[2], experimental_preserve_all_tensors=True)
+    model.allocate_tensors()
+    (place,) = (t["index"] for t in model.get_tensor_details() if t["name"] == "model/GLOBAL_AVG_POOL/Mean")
+    heard = exact(birdnet).hear(WINDOWS[:1]).embeddings[0]
+    for view, start in enumerate((0, 120_000, 240_000), 1):
+        model.set_tensor(0, soxr.resample(CLIPS[0], RATE, 48_000)[None, start : start + 144_000])
+        model.invoke()
+        np.testing.assert_allclose(heard[view], model.get_tensor(place)[0], atol=2e-3)
+
+
+def test_another_file_is_not_taken_for_birdnet(birdnet):
+    with pytest.raises(BioprofError, match="not BirdNET"):
+        open_encoder(f"birdnet:{ROOT / 'README.md'}")
+
+
+def test_real_bird_mae_matches_upstreams_own_code():
+    """The only place where the hub's code is run. BioPROF itself never runs it."""
+    from transformers import AutoFeatureExtractor, AutoModel
+
+    try:
+        name = open_encoder("birdmae").spec.partition(":")[2]
+    except BioprofError:
+        pytest.skip("Bird-MAE's weights can't be fetched")
+    if not os.environ.get("BIOPROF_TEST_REMOTE_CODE"):
+        pytest.skip("set BIOPROF_TEST_REMOTE_CODE=1 to run Bird-MAE's code from the hub")
+    extract, model = (kind.from_pretrained(name, trust_remote_code=True) for kind in (AutoFeatureExtractor, AutoModel))
+    with torch.no_grad():
+        outputs = [model.eval()(extract(torch.from_numpy(clip[None, : 5 * RATE]))) for clip in CLIPS]
+    expected = torch.cat([getattr(output, "last_hidden_state", output) for output in outputs]).numpy()
+    assert (unit(exact("birdmae").hear(WINDOWS).embeddings[:, 1]) * unit(expected)).sum(1).min() > 0.9999

@@ -1,0 +1,153 @@
+"""The review page in Chromium, used as a newcomer would."""
+
+import csv
+import os
+import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from bioprof_model import Scorer
+from clips import find
+from support import NAME, calls, query, run, wait_for, write
+
+
+def name_and_teach(page, daemon, group, name):
+    """Four clicks. Returns once the daemon serves the result."""
+    page.goto(daemon.url)
+    page.get_by_role("link", name=f"Sound {group}", exact=True).click()
+    page.get_by_label("Name this sound…").fill(name)
+    page.get_by_role("button", name="Name", exact=True).click()
+    page.get_by_role("link", name="Teach the station").click()
+    page.get_by_role("button", name="Teach now").click()
+    expect(page.get_by_text("The station is now using bundle")).to_be_visible(timeout=180_000)
+
+
+@pytest.mark.parametrize("beginning", ["birdnet", "starter"])
+def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, start, page, audio, beginning):
+    sites, flags = audio / "two-sites", ()
+    if beginning == "birdnet":
+        shutil.copytree(sites / "S1", tmp_path / "S1", ignore=shutil.ignore_patterns("RBWO"), copy_function=os.symlink)
+        run(
+            "bioprof-train",
+            "--data",
+            tmp_path / "S1",
+            "--encoder",
+            request.getfixturevalue("birdnet"),
+            "--out",
+            tmp_path / "b",
+        )
+        flags = ("--bundle", tmp_path / "b")
+    else:
+        request.getfixturevalue("whisper")
+    for path in (fed := find(sites / "S1/knownS1/RBWO", sites / "S2/unknownS2")):
+        shutil.copyfile(path, inbox / f"{path.stem}-{path.parent.name}.ogg")
+    daemon = start("--watch", inbox, *flags).ready()
+    daemon.wait_for_windows(len(fed))
+    woodpeckers = (
+        "SELECT group_id FROM event_rows WHERE file LIKE '%RBWO%' AND group_id GROUP BY 1 ORDER BY count(*) DESC"
+    )
+    group = query(daemon.state, woodpeckers)[0][0]
+    name_and_teach(page, daemon, group, "RBWO")
+
+    for path in (known := find(sites / "S2/knownS2")):
+        shutil.copyfile(path, inbox / f"{path.stem}-{path.parent.name}-S2.ogg")
+    daemon.wait_for_windows(len(fed) + len(known), 120)
+    said = {event["file"]: event.get("label") for event in daemon.events}
+    old = Scorer.load(*flags[1:])
+    right = np.array(
+        [said.get(str(inbox / f"{path.stem}-{path.parent.name}-S2.ogg")) == path.parent.name for path in known]
+    )
+    were_right = np.array([next(old.score_file(path)).label == path.parent.name for path in known])
+    is_new = np.array([path.parent.name == "RBWO" for path in known])
+    mistaken = sum(label == "RBWO" and "RBWO" not in file for file, label in said.items())
+    print(f"RBWO {right[is_new].mean():.1%}, and {mistaken} other clips are taken for it")
+    print(f"other classes {were_right[~is_new].mean():.1%} -> {right[~is_new].mean():.1%}")
+    if beginning == "birdnet":
+        assert query(daemon.state, "SELECT suggestion FROM groups WHERE id = ?", group) == [("Red-bellied Woodpecker",)]
+        assert right[is_new].mean() >= 0.75
+        assert right[~is_new].mean() >= were_right[~is_new].mean() - 0.02
+    else:
+        assert right[is_new].any()
+        assert daemon.logged("serving")[-1]["labels"] == "RBWO, background, dog, engine, rain, speech, wind"
+    page.get_by_role("button", name="Roll back").click()
+    wait_for(lambda: daemon.metric("bioprof_bundle_info", bundle=old.bundle.id))
+
+
+@pytest.fixture
+def daemon(inbox, start, bundle):
+    write(inbox / NAME, calls(*[300] * 7, 0, 1))
+    daemon = start("--watch", inbox, "--bundle", bundle).ready()
+    daemon.wait_for_windows(9)
+    return daemon
+
+
+def test_reviewing_by_keyboard_with_undo_and_labels_as_text(page, daemon):
+    def labelled():
+        return [label for (label,) in query(daemon.state, "SELECT label FROM clips WHERE label IS NOT NULL ORDER BY 1")]
+
+    name, requests = "=<img src=x onerror=alert(1)>", []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(daemon.url)
+    for keys, then in (
+        (["j", "Enter"], "Sound 1"),
+        (["j", " ", "x"], "Dropped 1 clip"),
+        (["j", "b"], "Labelled 1 clip"),
+    ):
+        expect(page.locator("article").first).to_be_visible()
+        for key in keys:
+            page.keyboard.press(key)
+        expect(page.locator("h1, #toast").filter(has_text=then)).to_be_visible()
+        page.wait_for_timeout(300)
+    assert labelled() == ["", "background"]
+    assert any(url.endswith(".wav") for url in requests)
+    page.keyboard.press("u")
+    expect(page.get_by_text("name the 6 clips left")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.keyboard.press("n")
+    page.keyboard.type(f"{name}\n")
+    expect(page.get_by_text(f"✓ {name}").first).to_be_visible()
+    assert labelled() == ["", *[name] * 6]
+
+    page.get_by_role("link", name="Detections").click()
+    page.get_by_role("button", name="Confirm").first.click()
+    expect(page.get_by_text("✓ species1")).to_be_visible()
+    page.get_by_label("Correct to…").last.fill("species2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("✓ species2")).to_be_visible()
+    page.get_by_role("button", name="Similar").first.click()
+    expect(page.locator("article")).to_have_count(9)
+    assert all(url.startswith(daemon.url) for url in requests)
+    rows = csv.DictReader(run("bioprof", "export", "--state-dir", daemon.state).stdout.splitlines())
+    assert {row["reviewed"] for row in rows} == {"", f"'{name}", "species1", "species2"}
+
+
+@pytest.mark.parametrize("view", ["groups", "group/1", "detections", "station", "teach"])
+def test_each_view_fits_a_phone(page, daemon, view):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{daemon.url}#{view}")
+    expect(page.locator("h1")).to_be_visible()
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
+
+
+def test_another_website_gets_nothing(tmp_path, page, daemon):
+    (tmp_path / "site").mkdir()
+    ((clip,),) = query(daemon.state, "SELECT name FROM clips LIMIT 1")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{site.server_port}/")
+        attempts = """async ([url, clip]) => {
+            const body = JSON.stringify({events: [1], label: "spam"});
+            await fetch(url + "api/label", {method: "POST", mode: "no-cors", body}).catch(() => {});
+            const picture = Object.assign(new Image(), {src: `${url}clips/${clip}.png`});
+            const headers = {"Content-Type": "application/json"};
+            const tries = [fetch(url + "api/groups"), fetch(url + "api/label", {method: "POST", body, headers})];
+            return (await Promise.allSettled([...tries, picture.decode()])).map((result) => result.status);
+        }"""
+        assert page.evaluate(attempts, [daemon.url, clip]) == ["rejected"] * 3
+        site.shutdown()
+    assert query(daemon.state, "SELECT count(label) FROM clips") == [(0,)]

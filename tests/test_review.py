@@ -1,0 +1,153 @@
+"""Groups, clips, speech and the page's guards."""
+
+import json
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from bioprof_daemon.health import Health
+from bioprof_daemon.janitor import Janitor
+from bioprof_daemon.review import labels
+from bioprof_daemon.review.frames import Frame
+from bioprof_daemon.review.groups import Groups
+from bioprof_daemon.review.speech import SpeechDetector
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.web import create_app
+from bioprof_model import Scorer
+from bioprof_model.audio import synthetic
+from bioprof_model.training.corpus import read_site
+from clips import find, load, load_all
+from support import BIN, NAME, calls, get, once, query, run, write
+
+
+@pytest.fixture
+def db(inbox, state, bundle):
+    write(inbox / NAME, calls(*[300] * 6, 0, *[301] * 3))
+    once(inbox, state, bundle)
+    return Database(state)
+
+
+def client(db, **settings):
+    return create_app(Settings(state_dir=db.state_dir, **settings), db, Health(), None).test_client()
+
+
+def test_groups_of_real_birds_are_pure_in_any_order(audio, bird_bundle, state):
+    scorer, paths = Scorer.load(bird_bundle), find(audio / "two-sites/S2/unknownS2")
+    state.mkdir()
+    (db := Database(state)).prepare()
+    frame = Frame.of(db, scorer.bundle)
+    directions = frame.directions(np.array([next(scorer.score_file(path)).embedding for path in paths]))
+    results = []
+    for order in [range(len(paths)), *(np.random.default_rng(seed).permutation(len(paths)) for seed in range(30))]:
+        groups = Groups(db, frame, scorer.runtime.encoder.suggest)
+        added = [(groups.add(directions[n])[0], paths[n].parent.name) for n in order]
+        counts = Counter((groups.current(group), species) for group, species in added)
+        largest = {group: count for (group, _), count in reversed(counts.most_common())}
+        results.append((sum(largest.values()) / len(paths), len(largest)))
+    print("purity and groups, least and most:", np.min(results, 0), np.max(results, 0))
+    assert all(purity >= 0.95 and count <= 3 * 8 for purity, count in results)
+
+
+def test_speech_is_never_saved_even_among_birds(audio, inbox, state, bundle):
+    voices = load_all(audio / "everyday/known/speech")
+    birds = [load(path) for path in find(audio / "two-sites/S2") if path.name.startswith("XC")]
+    mixed = [synthetic.mix(voices[n % len(voices)], bird, 0) for n, bird in enumerate(birds)]
+    has_speech = SpeechDetector()
+    assert all(map(has_speech, voices + mixed))
+    withheld = sum(map(has_speech, birds))
+    print(f"{withheld} of {len(birds)} bird clips are withheld")
+    assert withheld < 0.1 * len(birds)
+    write(inbox / NAME, np.concatenate(voices[:5] + mixed[:5]) / 2)
+    assert len(once(inbox, state, bundle)) == 10
+    assert not list((state / "clips").iterdir())
+
+
+def test_caps_remove_embeddings_and_clips_but_never_labelled_ones(db):
+    labels.label_clips(db, [1, 2], "owl")
+    Janitor(db, Settings(clips_mb=2.1, embeddings_mb=0.001)).tidy()
+    assert len(list(db.clips_dir.iterdir())) == db.value("SELECT count(*) FROM clips") == 4
+    assert 0 < db.value("SELECT count(*) FROM embeddings") < 6
+    Janitor(db, Settings(min_free_mb=1e9)).tidy()
+    assert query(db.state_dir, "SELECT event FROM clips") == [(1,), (2,)]
+    assert (len(list(db.clips_dir.iterdir())), db.value("SELECT count(*) FROM events")) == (2, 10)
+
+
+def test_more_like_this_finds_the_same_sound_first(db):
+    found = [card["seq"] for card in client(db).get("/api/like/8").json]
+    assert (found[0], set(found[1:3]), len(found)) == (8, {9, 10}, 10)
+
+
+def test_labelled_clips_export_in_the_trainers_layout(tmp_path, db):
+    labels.label_clips(db, range(1, 7), "../Owl: hoot")
+    labels.label_clips(db, [6], "")
+    labels.label_clips(db, [8], "Unknown")
+    run("bioprof", "export", "--state-dir", db.state_dir, "--format", "clips", "--out", tmp_path / "out")
+    assert Counter((clip.label, clip.known) for clip in read_site(tmp_path / "out")) == {
+        ("../Owl: hoot", True): 5,
+        ("unknown", False): 1,
+    }
+
+
+def test_teaching_needs_reviewed_clips_and_uses_only_those(db):
+    teach = ("bioprof", "teach", "--state-dir", db.state_dir)
+    assert "nothing is labelled" in run(*teach, status=1).stderr
+    labels.label_clips(db, range(1, 4), "owl")
+    assert "needs 5" in run(*teach, status=1).stderr
+    labels.label_clips(db, range(4, 6), "OWL")
+    assert [line.split()[:2] for line in run(*teach).stdout.splitlines()[1:3]] == [["owl", "5"], ["species0", "0"]]
+    assert "Rolled back" in run(*teach, "--roll-back").stdout
+
+
+@pytest.mark.parametrize(
+    "request_options",
+    [
+        {"headers": {"Host": "rebound.example:9750"}},
+        {"headers": {"Origin": "http://localhost:1234"}},
+        {"headers": {"Sec-Fetch-Site": "same-site"}},
+        {"headers": {"X-Forwarded-For": "192.0.2.1"}},
+        {"environ_overrides": {"REMOTE_ADDR": "192.0.2.1"}},
+    ],
+)
+def test_strangers_can_neither_read_nor_post(db, request_options):
+    page = client(db)
+    assert page.get("/api/groups", **request_options).status_code == 403
+    assert page.post("/api/label", json={"events": [1], "label": "x"}, **request_options).status_code == 403
+    assert page.post("/api/label", data=json.dumps({"events": [1], "label": "x"})).status_code == 415
+    assert page.get("/api/summary").json["labelled"] == {}
+
+
+def test_a_token_opens_the_page_to_other_machines(db):
+    page, afar = (
+        client(db, host="0.0.0.0", review_token="a long secret"),
+        {"environ_overrides": {"REMOTE_ADDR": "192.0.2.1"}},
+    )
+    paths = ("/api/groups", "/?token=wrong", "/?token=a+long+secret", "/api/groups")
+    assert [page.get(path, **afar).status_code for path in paths] == [401, 401, 200, 200]
+
+
+def test_only_saved_clips_are_served_and_bad_requests_are_refused(db):
+    page, name = client(db), db.value("SELECT name FROM clips")
+    write(db.clips_dir / "stray.wav", calls(0))
+    paths = (
+        f"/clips/{name}.wav",
+        f"/clips/{name}.png",
+        "/clips/stray.wav",
+        "/clips/..%2Fbioprof.sqlite",
+        "/api/like/99",
+    )
+    assert [page.get(path).status_code for path in paths] == [200, 200, 404, 404, 400]
+    for body in ([], {"events": "1", "label": "x"}, {"events": [1], "label": " "}, {"events": [1], "label": "x" * 81}):
+        assert page.post("/api/label", json=body).status_code == 400
+
+
+def test_the_page_is_served_without_the_daemon(db, spawn):
+    server = spawn(
+        str(BIN / "bioprof"), "review", "--state-dir", db.state_dir, "--port", 0, stdout=subprocess.PIPE, text=True
+    )
+    status, text = get(f"{server.stdout.readline().split()[-1]}api/overview")
+    assert (status, json.loads(text)["sources"][0]["state"]) == (200, "stopped")
+    server.terminate()
+    assert server.wait(10) == 0

@@ -1,0 +1,215 @@
+"""bioprof-train, from the command line."""
+
+import csv
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bioprof_model import Bundle, Scorer
+from bioprof_model.audio import synthetic
+from bioprof_model.encoders import open_encoder
+from bioprof_model.training import cli, published
+from bioprof_model.training.corpus import Clip, read_site
+from bioprof_model.training.embedder import Embedder
+from bioprof_model.training.fit import assign_folds
+from inputs import made_up_clip
+from support import RATE, calls, run, write
+
+REPORTS = """manifest metrics fusion_params val_predictions test_predictions known_class_report unknown_class_report
+             known_confusion_matrix unknown_to_known_matrix""".split()  # noqa: SIM905 (shorter than a list)
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.fixture
+def train(tmp_path, tiny_encoder):
+    def train(*flags, out="out"):
+        return cli.main(list(map(str, ["--encoder", tiny_encoder, "--out", tmp_path / out, *flags])))
+
+    return train
+
+
+@pytest.fixture
+def site(tmp_path, corpus):
+    for side in ("known", "unknown"):
+        shutil.copytree(corpus / "S1" / f"{side}S1", tmp_path / "site" / side)
+    return tmp_path / "site"
+
+
+@pytest.mark.parametrize("method", ["paper", "robust"])
+def test_a_seed_gives_one_result_and_all_reports(tmp_path, corpus, train, method):
+    for out, seed in (("a", 26), ("b", 26), ("c", 27)):
+        assert train("--scenario", "s2s1", "--data-root", corpus, "--method", method, "--seed", seed, out=out) == 0
+    a, b, c = (Bundle.load(tmp_path / out).id for out in "abc")
+    assert a == b != c
+    assert all(table(tmp_path / "a/reports" / f"{name}.csv") for name in REPORTS)
+
+
+def test_the_target_site_changes_nothing_in_the_bundle(tmp_path, corpus, bundle, train):
+    assert train("--data", corpus / "S1") == 0
+    assert Bundle.load(tmp_path / "out").id == Bundle.load(bundle).id
+
+
+def test_the_api_gives_the_trainers_scores(bundle):
+    scorer = Scorer.load(bundle)
+    for row in table(bundle / "reports/test_predictions.csv")[::9]:
+        (verdict,) = scorer.score_file(row["path"])
+        assert verdict.knownness == pytest.approx(
+            float(row["knownness"]), abs=0.01 if scorer.runtime.errors is None else 1
+        )
+
+
+def test_embeddings_are_computed_once(corpus, bundle, train, monkeypatch):
+    monkeypatch.delattr(Embedder, "runtime")
+    assert train("--scenario", "s1s2", "--data-root", corpus, "--seed", 1) == 0
+
+
+def test_the_published_splits():
+    clips = [Clip(Path(f"{label}{n:02}"), label, label < "U") for label in "ABUV" for n in range(20)]
+    splits = published.split(clips, 26)
+    for first, seed, name, part in ((20, 27, "val_known", slice(18, 20)), (60, 20_027, "val_unknown", slice(10, 14))):
+        random.Random(seed).shuffle(order := list(range(20)))
+        assert set(np.flatnonzero(splits[first : first + 20] == name)) == set(order[part])
+    assert [(splits == name).sum() for name in published.SPLITS[:4]] == [36, 4, 20, 8]
+
+
+def test_folds_keep_recordings_and_unknown_labels_whole(site, tiny_encoder):
+    for path in site.glob("known/*/*"):
+        path.rename(path.with_name(f"day{int(path.stem.split('x')[1][:-2]) % 6}_{path.stem.replace('_', '')}.wav"))
+    examples = Embedder(open_encoder(tiny_encoder)).embed(read_site(site))
+    folds, units = (
+        assign_folds(examples, np.random.default_rng(0)),
+        np.where(examples.known, examples.recordings, examples.names),
+    )
+    assert len(set(units)) == 6 + 4
+    assert all(len(set(folds[units == unit])) == 1 for unit in units)
+    assert all(len(set(folds[examples.names == name])) == 4 for name in examples.names[examples.known])
+
+
+def test_nothing_is_overwritten_unasked(tmp_path, site, train, capsys):
+    assert [train("--data", site), train("--data", site), train("--data", site, "--force")] == [0, 2, 0]
+    assert "--force" in capsys.readouterr().err
+    assert train("--data", site, "--force", out="site") == 2
+    assert (site / "known").is_dir()
+
+
+def test_with_no_flags_the_daemon_serves_what_was_trained(tmp_path, corpus, tiny_encoder, inbox):
+    env = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
+    run("bioprof-train", "--data", corpus / "S1", "--encoder", tiny_encoder, env=env)
+    write(inbox / "a.wav", calls(2))
+    event = json.loads(run("bioprof-daemon", "--once", "--watch", inbox, env=env).stdout)
+    assert (event["label"], event["bundle"]) == ("species2", Bundle.load(tmp_path / "bioprof/bundle").id)
+
+
+@pytest.mark.parametrize(("classes", "unknown"), [(1, True), (1, False), (2, False), (4, False)])
+def test_five_clips_a_class_are_enough(tmp_path, site, train, classes, unknown):
+    for number, folder in enumerate(sorted(site.glob("known/*"))):
+        for path in sorted(folder.iterdir())[5:]:
+            path.unlink()
+        if number >= classes:
+            shutil.rmtree(folder)
+    if not unknown:
+        shutil.rmtree(site / "unknown")
+    assert train("--data", site if unknown else site / "known") == 0
+    verdicts = Scorer.load(tmp_path / "out").score_array(calls(*[0] * 10, *range(300, 310)), RATE)
+    assert sum(verdict.label == "species0" for verdict in verdicts[:10]) >= 6
+    assert sum(verdict.kind == "unknown" for verdict in verdicts[10:]) >= 6
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda known: (known / "owl").mkdir(), "owl"),
+        (lambda known: write(known / "owl/a.wav", calls(9)), "'owl' has 1 clips"),
+        (lambda known: (known / "species0/bad.wav").write_text("text"), "bad.wav"),
+        (lambda known: shutil.copy(next(known.glob("species1/*")), known / "species0/twin.wav"), "twin.wav"),
+        (lambda known: write(known / "Species0/a.wav", calls(9)), "differ only in case"),
+        (lambda known: write(known / "loose.wav", calls(9)), "loose.wav has no label"),
+    ],
+)
+def test_a_fault_in_the_data_is_named(tmp_path, site, train, capsys, spoil, named):
+    spoil(site / "known")
+    assert train("--data", site) == 1
+    assert named in capsys.readouterr().err.splitlines()[-1]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_long_clip_is_used_whole(site, tiny_encoder):
+    path = write(site / "known/species0/long.wav", calls(0, 0, 0)[: 20 * RATE])
+    assert Embedder(open_encoder(tiny_encoder)).embed([Clip(path, "a", True)]).offsets_s.tolist() == [0, 8, 16]
+
+
+def test_length_does_not_give_the_class_away(tmp_path, site, train):
+    """One class is filed as short clips and the others as long ones. Each must be named at the other length too."""
+
+    def short(audio):
+        return audio[max(0, int(np.abs(audio).argmax()) - RATE // 2) :][: 3 * RATE // 2]
+
+    for take, path in enumerate(site.glob("known/species0/*")):
+        write(path, short(made_up_clip(0, take)))
+    assert train("--data", site) == 0
+    scorer = Scorer.load(tmp_path / "out")
+    assert sum(verdict.nearest == "species0" for verdict in scorer.score_array(calls(*[0] * 9), RATE)) >= 8
+    others = [scorer.score_array(short(made_up_clip(1 + take % 3, take)), RATE)[0] for take in range(12)]
+    assert sum(verdict.label == "species0" for verdict in others) <= 1
+
+
+def test_a_class_called_background_gives_that_verdict_even_if_it_is_lively(tmp_path, site, train):
+    (site / "known/species3").rename(site / "known/Background")
+    assert train("--data", site) == 0
+    kinds = [verdict.kind for verdict in Scorer.load(tmp_path / "out").score_array(calls(0, *[3] * 6), RATE)]
+    assert kinds[0] == "known"
+    assert kinds.count("background") >= 5
+
+
+def test_eval_only_repeats_the_figures_and_leaves_the_bundle_alone(tmp_path, corpus, bundle, train):
+    assert train("--scenario", "s1s2", "--data-root", corpus, "--eval-only", "--bundle", bundle) == 0
+    (again,), (first,) = table(tmp_path / "out/reports/metrics.csv"), table(bundle / "reports/metrics.csv")
+    assert list(map(float, again.values())) == pytest.approx(list(map(float, first.values())))
+    assert not (tmp_path / "out/bundle.json").exists()
+
+
+def test_reproducing_hears_5_s_and_writes_ablations_but_no_bundle(tmp_path, corpus, train, capsys):
+    root = shutil.copytree(corpus, tmp_path / "corpus")
+    quiet = synthetic.at_level(synthetic.ambience(np.random.default_rng(0)), -50)
+    for name, species in (("a", 1), ("b", 2)):
+        write(root / f"S2/knownS2/species0/{name}.wav", np.append(quiet[: 5 * RATE], calls(species)), subtype="FLOAT")
+    assert train("--scenario", "s1s2", "--data-root", root, "--reproduce", "--ablations") == 0
+    assert "13137" in capsys.readouterr().out
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["reports"]
+    reports = tmp_path / "out/reports"
+    a, b = (float(row["knownness"]) for row in table(reports / "test_predictions.csv")[:2])
+    assert a == pytest.approx(b, abs=0.05)
+    assert [len(table(reports / f"ablation_{group}.csv")) for group in ("training", "cues", "thresholds")] == [4, 31, 4]
+    assert table(reports / "ablation_cues.csv")[-1]["AUROC"] == table(reports / "metrics.csv")[0]["AUROC"]
+
+
+def test_the_report_stands_alone_and_keeps_labels_as_text(tmp_path, site, train, page):
+    label = "=1+<img src=x onerror=alert(1)>"
+    (site / "known/species0").rename(site / "known" / label)
+    write(site / "known/species1/misfiled_0.wav", calls(2))
+    assert train("--data", site) == 0
+    requests = []
+    page.on("request", requests.append)
+    page.goto((tmp_path / "out/reports/report.html").as_uri())
+    assert len(requests) == 1
+    assert label in page.inner_text("body")
+    assert "misfiled_0.wav" in page.locator("td.file").first.inner_text()
+    assert page.locator("svg").count() == 3
+    assert table(tmp_path / "out/reports/known_class_report.csv")[0]["label"] == f"'{label}"
+
+
+def test_the_default_method_beats_the_papers_on_real_birds(bird_bundle):
+    robust = float(table(bird_bundle / "reports/metrics.csv")[0]["ACC_subset_mean"])
+    comparison = {
+        row["measure"]: float(row["this_run"]) for row in table(bird_bundle / "reports/published_comparison.csv")
+    }
+    assert robust > 0.9
+    assert robust > comparison["ACC_subset_mean"] > 0.8
