@@ -28,10 +28,20 @@ def output(*command, **options):
 
 
 @contextmanager
-def daemon(*flags, until="ready", stdout=subprocess.DEVNULL, state=None):
+def daemon(*flags, until="ready", stdout=subprocess.DEVNULL, state=None, prelude=""):
     """A daemon, on a new store unless `state` is given. Yields it and its `until` log entry, once that has come."""
     with tempfile.TemporaryDirectory() as fresh:
-        command = [*DAEMON, "--state-dir", state or fresh, "--config", "/dev/null", "--metrics-port", 0, *flags]
+        command = [
+            *DAEMON[:2],
+            prelude + DAEMON[2],
+            "--state-dir",
+            state or fresh,
+            "--config",
+            "/dev/null",
+            "--metrics-port",
+            0,
+            *flags,
+        ]
         with subprocess.Popen(list(map(str, command)), stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
             try:
                 for line in process.stderr:

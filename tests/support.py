@@ -98,6 +98,11 @@ def calls(*species, take=5000):
     return np.concatenate([made_up_clip(number, take + place) for place, number in enumerate(species)])
 
 
+def echoes(species, count):
+    """One window again and again, so that they are sure to form a group."""
+    return np.concatenate([calls(species) * (1 - 0.01 * n) for n in range(count)])
+
+
 def write(path, audio, rate=RATE, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:

@@ -80,8 +80,9 @@ def test_kills_at_any_moment_leave_the_events_of_a_clean_run(tmp_path, inbox, st
     clean, printed, progress = once(inbox, tmp_path / "clean", bundle), [], set()
     for _ in range(kills):
         daemon = start("--watch", inbox, "--once", "--bundle", bundle)
-        wait_for(lambda: daemon.logged("serving"))  # noqa: B023 (used at once)
-        time.sleep(rng.uniform(0, 0.4))
+        if rng.random() < 0.8:  # the other kills fall in the start-up
+            wait_for(lambda: daemon.events or daemon.process.poll() is not None)  # noqa: B023 (used at once)
+        time.sleep(rng.uniform(0, 0.5))
         daemon.process.kill()
         daemon.process.wait()
         printed += daemon.events

@@ -13,15 +13,18 @@ from playwright.sync_api import expect
 
 from bioprof_model import Scorer
 from clips import find
-from support import NAME, calls, query, run, wait_for, write
+from support import NAME, calls, echoes, query, run, wait_for, write
 
 
-def name_and_teach(page, daemon, group, name):
-    """Four clicks. Returns once the daemon serves the result."""
+def name_and_teach(page, daemon, groups, name):
+    """Three clicks a group, and two more. Returns once the daemon serves the result."""
     page.goto(daemon.url)
-    page.get_by_role("link", name=f"Sound {group}", exact=True).click()
-    page.get_by_label("Name this sound…").fill(name)
-    page.get_by_role("button", name="Name", exact=True).click()
+    for group in groups:
+        page.get_by_role("link", name="Unknown", exact=True).click()
+        page.get_by_role("link", name=f"Sound {group}", exact=True).click()
+        page.get_by_label("Name this sound…").fill(name)
+        page.get_by_role("button", name="Name", exact=True).click()
+        expect(page.get_by_role("link", name="Teach the station")).to_be_visible()
     page.get_by_role("link", name="Teach the station").click()
     page.get_by_role("button", name="Teach now").click()
     expect(page.get_by_text("The station is now using bundle")).to_be_visible(timeout=180_000)
@@ -51,8 +54,8 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
     woodpeckers = (
         "SELECT group_id FROM event_rows WHERE file LIKE '%RBWO%' AND group_id GROUP BY 1 ORDER BY count(*) DESC"
     )
-    group = query(daemon.state, woodpeckers)[0][0]
-    name_and_teach(page, daemon, group, "RBWO")
+    (group,), (second,), *_ = query(daemon.state, woodpeckers)
+    name_and_teach(page, daemon, [group, second], "RBWO")
 
     for path in (known := find(sites / "S2/knownS2")):
         shutil.copyfile(path, inbox / f"{path.stem}-{path.parent.name}-S2.ogg")
@@ -80,7 +83,7 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
 
 @pytest.fixture
 def daemon(inbox, start, bundle):
-    write(inbox / NAME, calls(*[300] * 7, 0, 1))
+    write(inbox / NAME, np.append(echoes(300, 7), calls(0, 1)))
     daemon = start("--watch", inbox, "--bundle", bundle).ready()
     daemon.wait_for_windows(9)
     return daemon

@@ -20,12 +20,12 @@ from bioprof_model import Scorer
 from bioprof_model.audio import synthetic
 from bioprof_model.training.corpus import read_site
 from clips import find, load, load_all
-from support import BIN, NAME, calls, get, once, query, run, write
+from support import BIN, NAME, calls, echoes, get, once, query, run, write
 
 
 @pytest.fixture
 def db(inbox, state, bundle):
-    write(inbox / NAME, calls(*[300] * 6, 0, *[301] * 3))
+    write(inbox / NAME, np.concatenate([echoes(300, 6), calls(0), echoes(301, 3)]))
     once(inbox, state, bundle)
     return Database(state)
 
@@ -71,7 +71,7 @@ def test_caps_remove_embeddings_and_clips_but_never_labelled_ones(db):
     assert len(list(db.clips_dir.iterdir())) == db.value("SELECT count(*) FROM clips") == 4
     assert 0 < db.value("SELECT count(*) FROM embeddings") < 6
     Janitor(db, Settings(min_free_mb=1e9)).tidy()
-    assert query(db.state_dir, "SELECT event FROM clips") == [(1,), (2,)]
+    assert query(db.state_dir, "SELECT event FROM clips ORDER BY 1") == [(1,), (2,)]
     assert (len(list(db.clips_dir.iterdir())), db.value("SELECT count(*) FROM events")) == (2, 10)
 
 

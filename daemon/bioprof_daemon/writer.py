@@ -50,7 +50,7 @@ class Writer:
         places = [(item, window) for item in items if isinstance(item, Slice) for window in item.windows]
         scored = [Event(i.recording, w, verdict, i.fresh) for (i, w), verdict in zip(places, verdicts, strict=True)]
         events = [event for event in scored if event.verdict.kind != "background"]
-        embeddings = np.array([event.verdict.embedding for event in events]).reshape(len(events), -1 if events else 1)
+        embeddings = np.array([event.verdict.embedding for event in events]).reshape(-1, len(self._frame.space.mean))
         directions, alerts = self._frame.directions(embeddings), []
         for event, direction in zip(events, directions, strict=True):
             if event.verdict.kind == "unknown":

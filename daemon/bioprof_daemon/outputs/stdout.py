@@ -2,13 +2,13 @@
 
 import json
 import sqlite3
-import sys
 from collections.abc import Sequence
+from typing import TextIO
 
 from bioprof_daemon.store.events import public, readable
 
 
-def print_events(rows: Sequence[sqlite3.Row]) -> None:
-    render = readable if sys.stdout.isatty() else json.dumps
-    sys.stdout.write("".join(render(public(row)) + "\n" for row in rows))
-    sys.stdout.flush()
+def print_events(file: TextIO, rows: Sequence[sqlite3.Row]) -> None:
+    render = readable if file.isatty() else json.dumps
+    file.write("".join(render(public(row)) + "\n" for row in rows))
+    file.flush()

@@ -1,7 +1,9 @@
 """The outputs that the settings ask for."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.outputs.feed import Deliver, Feed
@@ -26,7 +28,8 @@ def open_outputs(
             stack.callback(started.close, patience_s)
             wakers.append(started.wake)
 
-        feed("stdout", "event_rows", print_events, None)
+        feed("stdout", "event_rows", partial(print_events, sys.stdout), None)
+        stack.enter_context(redirect_stdout(sys.stderr))  # whatever a library prints is not an event
         if settings.mqtt:
             from bioprof_daemon.outputs.mqtt import Mqtt
 

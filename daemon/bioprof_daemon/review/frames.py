@@ -1,16 +1,17 @@
 """The frame in which stored embeddings are compared, and their compact form."""
 
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import repeat
 
 import numpy as np
+import safetensors.numpy
 
 from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_model.arrays import Floats, unit
 from bioprof_model.bundle import Bundle
-from bioprof_model.openset.cues import Space
+from bioprof_model.openset.cues import Space, Spread
 
 SKETCH_BYTES = 32
 
@@ -21,23 +22,27 @@ class Frame:
 
     id: int
     space: Space
+    spread: Spread
+    """Discounts the ways in which one sound varies between recordings."""
 
     @classmethod
     def of(cls, db: Database, bundle: Bundle) -> "Frame":
         find = "SELECT id FROM spaces WHERE embedding_id = ?"
         if db.value(find, bundle.embedding_id) is None:
-            space = Space.fit(bundle.memory.embeddings[~bundle.memory.varied])
-            data = np.array([space.mean, space.deviation], "<f4").tobytes()
+            examples = bundle.memory[~bundle.memory.varied]
+            space = Space.fit(examples.embeddings)
+            spread = Spread.fit(space(examples.embeddings), examples.labels(bundle.labels))
+            data = safetensors.numpy.save(asdict(space) | asdict(spread))
             db.execute("INSERT INTO spaces VALUES (NULL, ?, ?)", bundle.embedding_id, data)
         return cls.load(db, db.value(find, bundle.embedding_id))
 
     @classmethod
     def load(cls, db: Database, number: int) -> "Frame":
-        data = np.frombuffer(db.value("SELECT frame FROM spaces WHERE id = ?", number), "<f4")
-        return cls(number, Space(*data.reshape(2, -1)))
+        arrays = safetensors.numpy.load(db.value("SELECT frame FROM spaces WHERE id = ?", number))
+        return cls(number, Space(arrays.pop("mean"), arrays.pop("deviation")), Spread(**arrays))
 
     def directions(self, embeddings: Floats) -> Floats:
-        return unit(self.space(embeddings))
+        return unit(self.spread.whiten(self.space(embeddings))).astype(np.float32)
 
     def insert(self, connection: sqlite3.Connection, events: range, embeddings: Floats, directions: Floats) -> None:
         sketches = np.packbits(directions @ self._planes > 0, axis=1)

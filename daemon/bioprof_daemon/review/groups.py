@@ -13,7 +13,9 @@ from bioprof_daemon.review.frames import Frame, unpack
 from bioprof_daemon.store.database import Database
 from bioprof_model.arrays import Floats
 
-LINKAGE = 0.35
+_LINKAGE, _STRAY_LINKAGE, _STRAY_SIZE = 0.36, 0.28, 2
+"""The mean cosine at which two groups are one sound. Less will do for a stray window or two to join a larger group,
+whose mean is surer, and which a mistake harms less."""
 _MAX_OPEN = 400
 """Past this, the oldest of the smallest groups stops taking members."""
 _SUGGEST_FROM = 32
@@ -37,18 +39,18 @@ class Groups:
 
     def add(self, direction: Floats) -> tuple[int, float, int]:
         """Returns the window's group, its likeness to that, and the group's size."""
-        place, likeness = self._nearest(direction)
-        if likeness < LINKAGE:
+        place, likeness = self._match(direction, 1)
+        if place is None:
             if len(self._ids) == _MAX_OPEN:
                 self._end(min(range(_MAX_OPEN), key=lambda place: (self._sizes[place], self._ids[place])), None)
-            place, likeness = len(self._ids), LINKAGE
+            place, likeness = len(self._ids), _LINKAGE
             self._ids.append(self._next_id)
             self._sizes.append(1)
             self._means[place], self._next_id = direction, self._next_id + 1
         else:
             self._absorb(place, direction, 1)
-            while (rival := self._nearest(self._means[place], but=place))[1] >= LINKAGE:
-                kept, gone = sorted((place, rival[0]), key=lambda place: (-self._sizes[place], self._ids[place]))
+            while (rival := self._match(self._means[place], self._sizes[place], but=place)[0]) is not None:
+                kept, gone = sorted((place, rival), key=lambda place: (-self._sizes[place], self._ids[place]))
                 self._absorb(kept, self._means[gone], self._sizes[gone])
                 survivor = self._ids[kept]
                 self._end(gone, survivor)
@@ -94,12 +96,18 @@ class Groups:
             self._named_at.pop(group, None)
         self._changed, self._ended = set(), {}
 
-    def _nearest(self, direction: Floats, but: int | None = None) -> tuple[int, float]:
+    def _match(self, mean: Floats, size: int, but: int | None = None) -> tuple[int | None, float]:
+        """The place of the group that one of this mean and size belongs with, if any, and their likeness."""
         # Not BLAS, whose rounding depends on a row's place, and so on whether the daemon has restarted.
-        likenesses = np.append(np.einsum("ij,j->i", self._means[: len(self._ids)], direction), -1)
-        if but is not None:
-            likenesses[but] = -1
-        return int(likenesses.argmax()), float(likenesses.max())
+        likenesses = np.einsum("ij,j->i", self._means[: len(self._ids)], mean)
+        is_stray = size <= _STRAY_SIZE
+        matches = [
+            (likeness - (_STRAY_LINKAGE if is_stray != (self._sizes[place] <= _STRAY_SIZE) else _LINKAGE), place)
+            for place in (likenesses >= _STRAY_LINKAGE).nonzero()[0].tolist()
+            if place != but and (likeness := float(likenesses[place]))
+        ]
+        lead, place = max(matches, default=(-1, 0))
+        return (place, float(likenesses[place])) if lead >= 0 else (None, 0)
 
     def _absorb(self, place: int, mean: Floats, size: int) -> None:
         self._sizes[place] += size

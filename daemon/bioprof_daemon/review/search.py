@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _SHORTLIST, _STEP = 600, 20_000
 class Search:
     def __init__(self, db: Database) -> None:
         self._db, self._lock = db, threading.Lock()
+        self._frame = cache(partial(Frame.load, db))
         self._places = np.zeros((0, 2), np.int64)  # event and space
         self._sketches = np.zeros((0, SKETCH_BYTES // 8), np.uint64)
 
@@ -43,7 +45,7 @@ class Search:
         audible = np.isin(
             places[:, 0], [seq for (seq,) in self._db.execute("SELECT event FROM clips WHERE label IS NOT ''")]
         )
-        frame, found = Frame.load(self._db, own["space"]), dict[int, float]()
+        frame, found = self._frame(own["space"]), dict[int, float]()
         direction = frame.directions(unpack([own["vector"]]))[0]
         for rows, quota in ((np.flatnonzero(audible), count // 2), (np.arange(len(places)), count)):
             if len(rows) > _SHORTLIST:

@@ -1,0 +1,229 @@
+"""How the product behaves when things are large. Each part is a subcommand; see docs/measurements.md."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import psutil
+import soundfile
+
+from bioprof_daemon.records import Note, Recording
+from bioprof_daemon.review.frames import Frame
+from bioprof_daemon.sources.identity import signature
+from bioprof_daemon.store import recordings as recording_table
+from bioprof_daemon.store.database import Database, insert_rows
+from bioprof_model import Bundle
+from bioprof_model.audio import SAMPLE_RATE, profile
+from bioprof_model.training.cache import EmbeddingCache
+from inputs import made_up_clip, recordings
+from running import TRAIN, daemon, metric, seconds
+
+CLIPS = [made_up_clip(species, 0) for species in range(12)]
+
+
+def new_store(folder):
+    folder.mkdir()
+    (db := Database(folder)).prepare()
+    return db
+
+
+def growth(work, bundle, size):
+    """Time and peak memory for `size` and ten times `size` windows, as one file and as a file each."""
+    for kind in ("one long WAV", "8 s WAVs"):
+        for count in (size, 10 * size):
+            recordings(folder := work / f"{kind} {count}", kind, CLIPS, count)
+            with daemon("--watch", folder, "--once", "--bundle", bundle, until="serving") as (process, _):
+                began, usage = time.perf_counter(), os.wait4(process.pid, 0)[2]
+            print(f"{kind}, {count} windows: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1e3:.0f} MB")
+
+
+def restart(work, bundle, size):
+    """Start-up and idling with `size` files already done."""
+    db = new_store(work / "state")
+    with db.transaction() as connection:
+        for number in range(size):
+            (path := work / f"audio/unit{number // 1000}/{number}.wav").parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            place = {"path": bytes(path), "file": str(path), "signature": signature(path.stat())}
+            recording_table.save(connection, Note(Recording(str(number), "audio", "unit", outcome="done", **place)))
+    with daemon("--watch", work / "audio", "--bundle", bundle, until="serving", state=db.state_dir) as (process, _):
+        began = time.perf_counter()
+        url = next(line for line in process.stderr if '"ready"' in line).split('"metrics": "')[1].partition('"')[0]
+        print(f"ready {time.perf_counter() - began:.2f} s after loading the model")
+        soundfile.write(work / "audio/new.wav", CLIPS[0], SAMPLE_RATE)
+        while not metric(url, "bioprof_windows_total"):
+            time.sleep(0.1)
+        print(f"a new file is analysed {time.perf_counter() - began:.1f} s after loading the model")
+        own = psutil.Process(process.pid)
+        print(f"idle for 3 minutes: {own.cpu_percent(180):.2f}% of a core, {own.memory_info().rss / 1e6:.0f} MB")
+
+
+def page(work, bundle, size):
+    """Answer times with `size` events, a tenth of them unknown, and the rate of analysis with and without a reader."""
+    db, loaded, rng = new_store(work / "state"), Bundle.load(bundle), np.random.default_rng(0)
+    frame, labels = Frame.of(db, loaded), loaded.labels
+    with db.transaction() as connection:
+        for number in range(size // 10):
+            recording_table.save(
+                connection, Note(Recording(str(number), "old", "unit", 300 * number, outcome="done", analysed_s=80))
+            )
+        insert_rows(connection, "groups", ((n, frame.id, None, 0, 0, None, None) for n in range(1, 3001)))
+        groups = np.where(np.arange(size) % 10, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()
+        rows = (
+            (
+                n + 1,
+                str(n),
+                n // 10 + 1,
+                n % 10,
+                0,
+                0,
+                8,
+                30 * n,
+                n // 120,
+                not group,
+                labels[n % len(labels)],
+                None,
+                1,
+                0,
+                "old",
+                group or None,
+                0,
+                0,
+                1,
+            )
+            for n, group in enumerate(groups)
+        )
+        insert_rows(connection, "events", rows)
+        for first in range(int(0.6 * size), size, 10_000):  # about what the default cap keeps
+            embeddings = loaded.memory.embeddings[rng.integers(len(loaded.memory), size=10_000)]
+            embeddings *= rng.uniform(0.8, 1.2, embeddings.shape).astype(np.float32)
+            frame.insert(connection, range(first + 1, first + 10_001), embeddings, frame.directions(embeddings))
+    count = recordings(work / "first", "one long WAV", CLIPS, 600)
+    with daemon("--watch", work / "audio", "--bundle", bundle, state=db.state_dir) as (_, ready):
+
+        def fetch(path):
+            began = time.perf_counter()
+            urllib.request.urlopen(ready["page"] + path).read()
+            return 1000 * (time.perf_counter() - began)
+
+        def rate(name, meanwhile):
+            done = metric(ready["metrics"], "bioprof_windows_total")
+            os.link(work / "first/000000.wav", work / "audio" / name)
+            while metric(ready["metrics"], "bioprof_windows_total") < done + 50:
+                time.sleep(0.1)
+            began, first = time.perf_counter(), metric(ready["metrics"], "bioprof_windows_total")
+            while (last := metric(ready["metrics"], "bioprof_windows_total")) < done + count:
+                meanwhile()
+                time.sleep(0.5)
+            return (last - first) / (time.perf_counter() - began)
+
+        (work / "audio").mkdir()
+        fetch("")
+        rate("warm.wav", list)
+        clip = db.value("SELECT name FROM clips")
+        paths = [
+            "api/summary",
+            "api/overview",
+            "api/groups",
+            "api/groups/2",
+            "api/detections",
+            f"api/like/{size}",
+            f"clips/{clip}.png",
+        ]
+        times = []
+        alone, read = (
+            rate("a.wav", list),
+            rate("b.wav", lambda: times.append((path := paths[len(times) % len(paths)], fetch(path)))),
+        )
+        for path in paths:
+            busy = max(took for own, took in times if own == path)
+            idle = statistics.median(fetch(path) for _ in range(5))
+            print(f"{path[:18]:20} {idle:4.0f} ms idle, at most {busy:.0f} ms during analysis")
+        print(f"{alone:.1f} windows/s alone, {read:.1f} with two requests a second")
+
+
+def soak(work, bundle, size):
+    """Memory and open files while a live source delivers `size` days of audio as fast as it is analysed."""
+    device = """
+import itertools, time, types
+from bioprof_daemon import inbox
+from bioprof_daemon.sources import live
+from bioprof_model.audio import synthetic
+clock = types.SimpleNamespace(now=0, monotonic=lambda: clock.now, time=lambda: 1.7e9 + clock.now)
+live.time, offer = clock, inbox.Inbox.offer
+sounds = [scene[:, None] for scene in synthetic.scenes(97, seed=5)]
+def capture(source, stopping):
+    for sound in itertools.islice(itertools.cycle(sounds), 450):  # it breaks every hour
+        clock.now += 8
+        yield live.Block(clock.now, 32000, sound)
+    raise live.BioprofError("unplugged")
+def wait_for_room(self, *items):
+    while not offer(self, *items):
+        time.sleep(0.002)
+    return True
+live.capture, live._RETRY_S, inbox.Inbox.offer = capture, (0, 0), wait_for_room
+"""
+    with daemon("--mic", "--bundle", bundle, prelude=device) as (process, ready):
+        own = psutil.Process(process.pid)
+        os.set_blocking(process.stderr.fileno(), False)
+        for day in range(1, size + 1):
+            while metric(ready["metrics"], "bioprof_windows_total") < day * 10_800:
+                process.stderr.buffer.read()
+                time.sleep(1)
+            print(f"day {day}: {own.memory_info().rss / 1e6:.0f} MB, {own.num_fds()} open files", flush=True)
+
+
+def trainer(work, bundle, size):
+    """`--method paper` and all reports on `size` cached embeddings, in the paper's proportions."""
+    loaded, rng = Bundle.load(bundle), np.random.default_rng(0)
+    os.environ["BIOPROF_CACHE_DIR"] = str(work / "cache")
+    cache, memory = EmbeddingCache(f"{loaded.embedding_id}-{profile.VERSION}"), loaded.memory[~loaded.memory.varied]
+    soundfile.write(short := work / "short.wav", CLIPS[0][:4000], SAMPLE_RATE)
+    for number in range(size):
+        row = rng.integers(len(memory))
+        site, side = "S2" if number % 59 >= 26 else "S1", "known" if memory.known[row] else "unknown"
+        (path := work / f"corpus/{site}/{side}{site}/{memory.names[row]}/r{number // 50}_{number}.wav").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        path.write_bytes(short.read_bytes()[:-4] + number.to_bytes(4))
+        embedding = memory.embeddings[row] * rng.uniform(0.7, 1.3, memory.embeddings.shape[1])
+        cache.put(cache.digest(path), np.hstack([embedding, memory.profiles[row], [0, 8]])[None])
+    cache.close()
+    flags = (
+        *TRAIN,
+        "--scenario",
+        "s1s2",
+        "--data-root",
+        work / "corpus",
+        "--encoder",
+        loaded.encoder,
+        "--method",
+        "paper",
+    )
+    took = seconds(*flags, "--out", work / "out")
+    print(f"{size} clips: {took:.0f} s, with the encoder's one-off work")
+    began, process = (
+        time.perf_counter(),
+        subprocess.Popen(list(map(str, [*flags, "--out", work / "again"])), stderr=subprocess.DEVNULL),
+    )
+    usage = os.wait4(process.pid, 0)[2]
+    print(f"all cached: {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB")
+
+
+PARTS = {growth: 450, restart: 100_000, page: 1_000_000, soak: 7, trainer: 59_000}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--bundle", required=True)
+commands = parser.add_subparsers(required=True)
+for part, default in PARTS.items():
+    command = commands.add_parser(part.__name__, help=part.__doc__)
+    command.add_argument("--size", type=int, default=default)
+    command.set_defaults(part=part)
+options = parser.parse_args()
+with tempfile.TemporaryDirectory() as scratch:
+    options.part(Path(scratch), options.bundle, options.size)
