@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -41,6 +41,9 @@ class Audio(ABC):
     """Why the file looks unfinished, or nothing. A compressed file shows this only once it has been read."""
     repaired = False
     """Whether samples that were not numbers have been read as silence."""
+
+    while_skipping: Callable[[], None] | None = None
+    """Called again and again on the way to `start`, which takes minutes deep in a long compressed file."""
 
     @abstractmethod
     def blocks(self, start: int = 0) -> Iterator[Floats]:
@@ -119,6 +122,8 @@ class Compressed(Audio):
         for block in self._decode():
             if done + len(block) > start:
                 yield self._finite(block[max(0, start - done) :])
+            elif self.while_skipping:
+                self.while_skipping()
             done += len(block)
         # An MP3's length may be a guess from its first frames.
         if done / self.rate < self.duration_s - 0.5 and self._container.format.name != "mp3":

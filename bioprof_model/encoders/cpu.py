@@ -57,7 +57,8 @@ class CpuRuntime(Runtime):
         self.precision, self.errors = chosen.name, chosen.errors
         self._precise = Network(chosen.graph, chosen.arithmetic)
         self._fast = Network(chosen.int8_graph, chosen.arithmetic) if chosen.int8_graph else self._precise
-        self._fast.compile()
+        for network in (self._fast, self._precise):  # now, so that no live window waits for it
+            network.compile()
         threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
         self._pool = ThreadPoolExecutor(cores(), "encoder")
 

@@ -35,7 +35,7 @@ def locate(kind: str, location: str, revision: str | None) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it would report each retry
 
     try:
-        paths = [hf_hub_download(location, name, revision=revision, token=False) for name in FILES]
+        paths = [hf_hub_download(location, name, revision=revision) for name in FILES]
     except Exception as error:  # the client raises its HTTP library's errors as well as its own
         raise BioprofError(
             f"can't get {location} from huggingface.co ({type(error).__name__}); check the name and the network, "

@@ -56,7 +56,8 @@ def read_site(folder: Path) -> list[Clip]:
         if is_labelled:
             home = folder.joinpath(*parts[:depth])
             label_folders[home] = label_folders.get(home, 0) + len(recordings)
-            clips += [Clip(path, tidy_label(unquote(parts[depth - 1])), side is not False) for path in plain]
+            label = tidy_label(unquote(parts[depth - 1]))
+            clips += [Clip(path, label, side is not False and label != UNKNOWN) for path in plain]
         elif side is False:
             clips += [Clip(path, UNKNOWN, False) for path in plain]
         elif plain:

@@ -48,6 +48,8 @@ class Visit:
     """The analysis to replace, for `bioprof reanalyse`."""
     finished: Callable[["Visit"], None] = lambda _: None
     """Called once everything from this visit is stored."""
+    progressed: Callable[[], None] | None = None
+    """Called during slow steps, to show that they are moving."""
     recording: Recording | None = None
     """Kept up to date by the reader."""
     error: str | None = None
@@ -80,7 +82,9 @@ class Reader:
             try:
                 yield from self._read(visit, stat)
             except AudioError as error:
-                if visit.abandoned or error.kind in ("unsupported", "limit"):
+                # A file that is empty or NULs so far may be arriving, and an M4A is unreadable until its last byte.
+                may_mend = error.kind in ("empty", "nul_filled") or visit.path.suffix.lower() == ".m4a"
+                if visit.abandoned or (visit.settled and not may_mend):
                     self._fail(visit, stat, error)
         except (FileNotFoundError, NotYetError):
             pass
@@ -99,7 +103,7 @@ class Reader:
 
     def _read(self, visit: Visit, stat: os.stat_result) -> Iterator[Item]:
         with open_audio(visit.path) as audio, open_body(visit.path) as body:
-            written = body.written()
+            written, audio.while_skipping = body.written(), visit.progressed
             is_reserved = body.size - written >= _RESERVED_BYTES
             # A WAV that is being recorded is followed. A copy is waited for: its time may be in the part still to come.
             can_follow = isinstance(audio, Wav) and not audio.layout.trailer_due and not is_reserved

@@ -20,16 +20,17 @@ _Job = tuple[Any, int, Visit, Iterator[Item] | None]
 
 
 class Schedule:
-    def __init__(self, reader: Reader, inbox: Inbox, health: Health, readers: int | None = None) -> None:
+    def __init__(self, reader: Reader, inbox: Inbox, health: Health) -> None:
         self._reader, self._inbox, self._health = reader, inbox, health
         self._new: list[_Job] = []
         self._paused: list[_Job] = []
         self._serial, self._changed = count(), threading.Condition()
-        for _ in range(readers or min(12, max(1, cores() // 2))):
+        for _ in range(min(8, max(1, cores() // 2))):
             health.spawn("reader", self._work)
 
     def add(self, visit: Visit, rank: Any) -> None:
         """The lowest rank goes first, and equal ones in the order that they were added."""
+        visit.progressed = self._health.progressed
         with self._changed:
             heapq.heappush(self._new, (rank, next(self._serial), visit, None))
             self._changed.notify()

@@ -32,7 +32,7 @@ export async function act(path, body = {}) {
 }
 
 export const label = (clips, text) => act("label", { events: clips.map((clip) => clip.seq), label: text });
-export const when = (iso) => (iso ? iso.slice(0, 16).replace("T", " ") : "never");
+export const when = (iso) => (iso ? iso.slice(0, 16).replace("T", "\u00a0").replaceAll("-", "\u2011") : "never");
 export const plural = (count, word) => `${count.toLocaleString()} ${word}${count === 1 ? "" : "s"}`;
 
 // `key` is the shortcut that presses the button while its card has the focus.
