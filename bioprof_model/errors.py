@@ -1,5 +1,6 @@
 """Errors that users are meant to read, and how a command reports them."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -29,8 +30,12 @@ class AudioError(BioprofError):
 
 def exit_status(program: str, command: Callable[[], int | None]) -> int:
     """Run a command, turning an expected failure into one line on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:
-        return command() or 0
+        status = command() or 0
+        sys.stdout.flush()
+        return status
     except BrokenPipeError:
         # The reader has left, as `| head` does. Without this, the flush at exit fails a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -47,6 +47,8 @@ def test_times_agree_with_crowsettas(tmp_path):
     [
         (AUDACITY + "30\t29\towl\n", "line 3 ends"),
         (AUDACITY + "0:30\t31\towl\n", "'0:30' is not a time"),
+        ("#DIV/0!\t31\towl\n" + AUDACITY, "is not a time"),
+        (AUDACITY.replace("NA", "NA\0"), "control character"),
         (RAVEN.replace("NA", ""), "line 3 has no label"),
         (RAVEN.replace("Annotation", "Notes"), "lacks a column"),
     ],

@@ -147,6 +147,13 @@ def test_renamed_replaced_and_namesake_files(tmp_path, inbox, state, bundle):
     assert len({event[0] for event in stored(state)}) == 4
 
 
+def test_of_two_copies_of_a_file_that_has_gone_one_is_new(inbox, state, bundle):
+    once(write(inbox / "a.wav", calls(0)).parent, state, bundle)
+    shutil.copyfile(inbox / "a.wav", inbox / "b.wav")
+    (inbox / "a.wav").rename(inbox / "c.wav")
+    assert len(once(inbox, state, bundle)) == 1
+
+
 def test_only_recordings_are_read_whatever_their_names(inbox, bundle):
     wanted = ["ÜBER.WAV", "鳥/録音.Flac", "new\nline.wav", os.fsdecode(b"caf\xe9.wav")]
     for name in [*wanted, "._a.wav", ".stversions/a.wav"]:

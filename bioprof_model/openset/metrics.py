@@ -9,6 +9,16 @@ import numpy as np
 
 from bioprof_model.arrays import Bools, Floats, Ints
 
+METRICS = (
+    "ACC_k",
+    "ACC_u_subset_mean",
+    "ACC_u_subset_std",
+    "ACC_subset_mean",
+    "ACC_subset_std",
+    "AUROC",
+    "FPR@95TPR",
+    "OSCR",
+)
 _SUBSET_SIZE = 3
 _MAX_SUBSETS = 20_000
 """Reached at 51 unknown labels. Beyond it the subsets are a seeded sample."""
@@ -63,17 +73,15 @@ class Scored:
 
 def evaluate(scored: Scored, threshold: float | Floats) -> dict[str, float]:
     """The paper's metrics. Those that need both sides are NaN where one has no rows."""
-    names = "ACC_k ACC_u_subset_mean ACC_u_subset_std ACC_subset_mean ACC_subset_std AUROC FPR@95TPR OSCR".split()  # noqa: SIM905 (one line)
     known, accepted = scored.known, scored.knownness >= threshold
-    if known.all() or not known.any():
-        one_side = {"ACC_k": accepted & scored.named} if known.any() else {"ACC_u_subset_mean": ~accepted}
-        return dict.fromkeys(names, np.nan) | {name: float(hits.mean()) for name, hits in one_side.items()}
+    if known.all():
+        return dict.fromkeys(METRICS, np.nan) | {"ACC_k": float((accepted & scored.named).mean())}
+    if not known.any():
+        return dict.fromkeys(METRICS, np.nan) | {"ACC_u_subset_mean": float((~accepted).mean())}
     right, rejected = scored.accuracies(threshold)
     spread = rejected.std(ddof=1) if len(rejected) > 1 else 0
     false, true, named = scored.curve()
     floor = np.quantile(scored.knownness[known], 0.05, method="lower")
-    values = (
-        *(right, rejected.mean(), spread, (right + rejected.mean()) / 2, spread / 2),
-        *(np.trapezoid(true, false), (scored.knownness[~known] >= floor).mean(), np.trapezoid(named, false)),
-    )
-    return dict(zip(names, map(float, values), strict=True))
+    accuracies = right, rejected.mean(), spread, (right + rejected.mean()) / 2, spread / 2
+    rankings = np.trapezoid(true, false), (scored.knownness[~known] >= floor).mean(), np.trapezoid(named, false)
+    return dict(zip(METRICS, map(float, accuracies + rankings), strict=True))

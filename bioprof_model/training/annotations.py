@@ -44,7 +44,7 @@ def _rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
     """(line number, cells) of each line that isn't blank. A line is read alone, so a stray quote can't run on."""
     lines = enumerate(io.StringIO(text), 1)
     rows = ((n, [_tidy(cell) for cell in next(csv.reader([line], delimiter=separator), [])]) for n, line in lines)
-    return [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("#")]
+    return [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("# ")]
 
 
 def _audacity(path: Path, rows: list[tuple[int, list[str]]]) -> list[Annotation]:
@@ -93,6 +93,8 @@ def _annotation(path: Path, line: int, start: str, end: str, label: str) -> Anno
         raise BioprofError(f"{path} line {line} ends at {end}, before its start at {start}; correct it")
     if not label:
         raise BioprofError(f"{path} line {line} has no label; name the sound or remove the line")
+    if any(character < " " for character in label):
+        raise BioprofError(f"{path} line {line} has a control character in its label {label!r}; type it again")
     return annotation
 
 

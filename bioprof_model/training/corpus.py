@@ -52,7 +52,8 @@ def read_site(folder: Path) -> list[Clip]:
         annotated = _annotated(recordings, [parent / name for name in files if name.lower().endswith(_TABLE_SUFFIXES)])
         for path, (table, annotations) in annotated.items():
             clips += _marked_clips(path, table, annotations, known=side is not False)
-        plain = [path for path in recordings if path not in annotated]
+        # A table with no marks says that a recording has no calls, unless its folder gives it a label.
+        plain = [path for path in recordings if path not in annotated or (is_labelled and not annotated[path][1])]
         if is_labelled:
             home = folder.joinpath(*parts[:depth])
             label_folders[home] = label_folders.get(home, 0) + len(recordings)

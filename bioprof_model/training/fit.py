@@ -64,7 +64,11 @@ def fit_paper(
     exposed = (splits == "oe") & (recipe.outlier_energy + recipe.outlier_uniform + recipe.outlier_distance > 0)
     checked_z, checked_labels = z[checked], labels[checked]
     head = train(
-        *(z[taught], labels[taught], z[exposed], recipe, rng),
+        z[taught],
+        labels[taught],
+        z[exposed],
+        recipe,
+        rng,
         merit=lambda head: float((head.logits(checked_z).argmax(1) == checked_labels).mean()),
         track=partial(_progress, title="training as published"),
     )

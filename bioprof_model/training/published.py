@@ -34,12 +34,16 @@ class Scenario:
 
 SCENARIOS = {
     "s1s2": Scenario(
-        *("S1", "S2", ("BAWW", "BCCH", "BUBP", "EAPH", "RBNU")),
+        "S1",
+        "S2",
+        ("BAWW", "BCCH", "BUBP", "EAPH", "RBNU"),
         (13_137, 1_461, 3_266, 1_306, 26_710, 4_079),
         (0.7598, 0.7985, 0.7791, 0.8540, 0.7053, 0.8081),
     ),
     "s2s1": Scenario(
-        *("S2", "S1", ("DDCC", "DGBR", "DOWO", "EGSK", "NOCA", "RCCR", "SREN", "WBNU")),
+        "S2",
+        "S1",
+        ("DDCC", "DGBR", "DOWO", "EGSK", "NOCA", "RCCR", "SREN", "WBNU"),
         (24_039, 2_670, 2_039, 816, 14_598, 6_533),
         (0.8107, 0.7186, 0.7646, 0.8582, 0.6734, 0.8229),
     ),

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -127,7 +128,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _exit(status: int) -> None:
     """All is stored by now. A normal exit would wait for any thread that is stuck in a device."""
-    status = exit_status("bioprof", sys.stdout.flush) or status
+    with suppress(OSError):
+        sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -12,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from bioprof_daemon.health import Health
-from bioprof_daemon.records import Recording
+from bioprof_daemon.records import Item, Recording, Slice
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.sources.reader import cut_here
+from bioprof_daemon.sources.reader import Reader, Visit, cut_here
 from bioprof_model.arrays import Floats
 from bioprof_model.audio.decode import Audio, Wav, open_audio
 from bioprof_model.audio.windows import Window
@@ -25,6 +26,7 @@ from bioprof_model.scorer import Scorer, Verdict
 
 _TASK_WINDOWS = 450
 _RETRIES = 10
+_MAX_OPEN_FILES, _ITEMS_A_COMMIT = 256, 256
 _scorers: dict[tuple[str, str], Scorer] = {}
 
 _Scored = tuple[list[list[tuple[int, Verdict]]], str, bool]
@@ -43,6 +45,17 @@ class ScoredWindow(Window):
         with open_audio(self.path) as audio:
             windows = next(cut_here(self.path, audio, replace(self.recording, next_window=self.index)))
             return next(window for window in windows if window.channel == self.channel).heard()
+
+
+def _scored_window(index: int, verdict: Verdict, origin: dict[str, Any]) -> Window:
+    return ScoredWindow(
+        index=index,
+        offset_s=verdict.offset_s,
+        duration_s=verdict.duration_s,
+        channel=verdict.channel,
+        verdict=verdict,
+        **origin,
+    )
 
 
 def score_part(bundle: Bundle, options: dict[str, Any], path: Path, recording: Recording, count: int | None) -> _Scored:
@@ -98,23 +111,22 @@ class Cluster:
         while tasks:
             groups, flaw, repaired = self._result(tasks.popleft())
             audio.flaw, audio.repaired = audio.flaw or flaw, audio.repaired or repaired
+            origin = {"audio": np.zeros(0, np.float32), "rate": audio.rate, "path": path, "recording": recording}
             for group in groups:
-                yield [
-                    ScoredWindow(
-                        *(
-                            np.zeros(0, np.float32),
-                            audio.rate,
-                            index,
-                            verdict.offset_s,
-                            verdict.duration_s,
-                            verdict.channel,
-                        ),
-                        verdict=verdict,
-                        path=path,
-                        recording=recording,
-                    )
-                    for index, verdict in group
-                ]
+                yield [_scored_window(index, verdict, origin) for index, verdict in group]
+
+    def read(self, reader: Reader, visits: deque[Visit]) -> Iterator[tuple[list[Item], list[Verdict]]]:
+        """Empty `visits`, many at once, and yield batches to store in their order. `reader` must cut with `cut`."""
+        ahead = min(_MAX_OPEN_FILES, 4 * self.slots)
+        pool, begun = ThreadPoolExecutor(ahead), deque[Future[list[Item]]]()
+        while (visits or begun) and not self._health.stopping.is_set():
+            while visits and len(begun) < ahead:
+                begun.append(pool.submit(list, reader.read(visits.popleft())))
+            items = begun.popleft().result()
+            for start in range(0, len(items), _ITEMS_A_COMMIT):
+                batch = items[start : start + _ITEMS_A_COMMIT]
+                windows = [window for item in batch if isinstance(item, Slice) for window in item.windows]
+                yield batch, [window.verdict for window in windows if isinstance(window, ScoredWindow)]
 
     def close(self) -> None:
         self._ray.shutdown()

@@ -61,6 +61,7 @@ def _listed(field: str | None = None) -> BeforeValidator:
 
 
 ChannelSetting = Annotated[Literal["mix", "each"] | int, BeforeValidator(parse_channel)]
+Name = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 Zone = Annotated[str, AfterValidator(_valid_zone)]
 Seconds = Annotated[float, Field(ge=0, le=366 * 86400)]
 Megabytes = Annotated[float, Field(ge=0, le=1e9)]
@@ -69,7 +70,7 @@ Megabytes = Annotated[float, Field(ge=0, le=1e9)]
 class Source(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field(default="", max_length=100)
+    name: Name = Field(default="", max_length=100)
     channel: ChannelSetting = "mix"
     timezone: Zone | None = None
 
@@ -87,7 +88,7 @@ class Folder(Source):
 
 
 class Microphone(Source):
-    device: str = ""
+    device: Name = ""
     """Part of its name; nothing for the default input."""
 
     @property
@@ -127,7 +128,7 @@ class Settings(SharedSettings):
     review_token: SecretStr | None = Field(None, min_length=12)
     stall_s: float = Field(120, ge=1, le=86400)
 
-    station: str = Field(default_factory=socket.gethostname, min_length=1)
+    station: Name = Field(default_factory=socket.gethostname, min_length=1)
     alert_cooldown_s: Seconds = 900
     mqtt: Annotated[SecretStr, _url("mqtt", "mqtts")] | None = None
     notify: Annotated[list[SecretStr], NoDecode, _listed()] = Field(default_factory=list)

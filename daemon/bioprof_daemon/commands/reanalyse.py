@@ -31,7 +31,9 @@ def run(settings: Settings, options: Namespace) -> None:
                     EXISTS (SELECT 1 FROM events WHERE recording = recordings.id AND bundle != ?)
                     OR NOT EXISTS (SELECT 1 FROM events WHERE recording = recordings.id)
                 ) ORDER BY path""",
-            *(bundle, *values, bundle),
+            bundle,
+            *values,
+            bundle,
         )
         finished: deque[bool] = deque()
         with station.analysing(serving, run=bundle) as (_, schedule):

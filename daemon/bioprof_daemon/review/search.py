@@ -53,7 +53,9 @@ class Search:
             vectors = self._db.execute(
                 """SELECT event, vector FROM embeddings JOIN events ON seq = event
                    WHERE event IN (SELECT value FROM json_each(?)) AND space = ? AND event != ? AND shown""",
-                *(json.dumps(places[rows, 0].tolist()), own["space"], event),
+                json.dumps(places[rows, 0].tolist()),
+                own["space"],
+                event,
             ).fetchall()
             cosines = frame.directions(unpack([row[1] for row in vectors])) @ direction if vectors else np.zeros(0)
             for place in np.argsort(-cosines):

@@ -54,7 +54,7 @@ def _find(name: str) -> dict[str, Any]:
         matches = [device for device in devices if device["index"] == portaudio().default.device[0]]
     else:
         part = stable_name(name).lower()
-        matches = [device for device in devices if name == device["name"]]
+        matches = [device for device in devices if name.split() == device["name"].split()]
         matches = matches or [device for device in devices if part and part in device["name"].lower()]
     if len(matches) != 1:
         names = ", ".join(device["name"] for device in matches or devices) or "none"

@@ -4,7 +4,7 @@ import os
 import stat as kinds
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +19,8 @@ from bioprof_daemon.outputs.metrics import Metrics
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.identity import signature
 from bioprof_daemon.sources.reader import Visit
-from bioprof_model.audio import PROPRIETARY_SUFFIXES, SUFFIXES
-from bioprof_model.files import printable
+from bioprof_daemon.sources.tree import Tree, is_recording
 
-_SUFFIXES = tuple(suffix.encode() for suffix in SUFFIXES | PROPRIETARY_SUFFIXES)
-_SYSTEM_FOLDERS = (b"$RECYCLE.BIN", b"System Volume Information", b"lost+found", b"@eaDir", b"__MACOSX")
 _TICK_S, _FOLLOW_S, _RETRY_S = 0.25, 2, 60
 _MIN_RESCAN_S, _RESCAN_REST = 3, 150
 """A rescan is followed by this many times its own processor time of rest."""
@@ -58,25 +55,28 @@ class Directory(events.FileSystemEventHandler):
         """`settled` holds the signatures of the files that the store has finished with."""
         self._folder, self._settings, self._schedule = folder, settings, schedule
         self._health, self._metrics, self._settled = health, metrics, settled
-        self._root = os.fsencode(folder.path)
-        others = [settings.state_dir, *(other.path for other in settings.watch if other is not folder)]
-        self._excluded = {os.fsencode(path.resolve()) for path in others} - {os.fsencode(folder.path.resolve())}
-        self._excluded.add(os.fsencode((settings.state_dir / "clips").resolve()))
+        others = [settings.state_dir, settings.state_dir / "clips", *(other.path for other in settings.watch)]
+        self._tree = Tree(folder.path, others, health.progressed)
         self._waiting: dict[bytes, _Waiting] = {}
         self._visiting: dict[bytes, _Waiting] = {}
         self._hints: set[bytes] = set()
         self._open: set[bytes] = set()
-        self._unreadable: set[bytes] = set()
         self._lock = threading.RLock()
         self._observer: BaseObserver | None = None
         self._watched: tuple[int, int] | None = None
         self._began = time.monotonic()
-        self.errors = 0
+        self._errors = 0
+        self.deferred = False
+        """Whether a file from `take_all` had to wait for its twin, and needs another round."""
         metrics.backlog.labels(folder.name).set_function(lambda: self.backlog)
 
     @property
     def backlog(self) -> int:
         return len(self._waiting) + len(self._visiting)
+
+    @property
+    def had_errors(self) -> bool:
+        return bool(self._errors or self._tree.unreadable)
 
     def watch(self) -> None:
         rescan_at, first = 0.0, True
@@ -84,7 +84,7 @@ class Directory(events.FileSystemEventHandler):
             with self._health.working("scanning a folder"):
                 if self._follow_root() or time.monotonic() >= rescan_at:
                     began = time.thread_time()
-                    self._scan(self._root, first)
+                    self._scan(self._tree.root, first)
                     rescan_at = time.monotonic() + max(_MIN_RESCAN_S, _RESCAN_REST * (time.thread_time() - began))
                     first = False
                 with self._lock:
@@ -96,7 +96,8 @@ class Directory(events.FileSystemEventHandler):
 
     def take_all(self) -> int:
         """For --once: queue every file as it is now. Returns how many needed nothing."""
-        files = list(self._files(self._root))
+        self.deferred = False
+        files = list(self._tree.files(self._tree.root))
         todo = sorted(path for path, stat in files if self._settled.get(path) != signature(stat))
         for path in todo:
             self._visit(path, _Waiting("", 0, 0, (), 0), settled=True, abandoned=True)
@@ -104,7 +105,7 @@ class Directory(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         path = os.fsencode(event.dest_path or event.src_path)
-        if event.is_directory or path.lower().endswith(_SUFFIXES):
+        if event.is_directory or is_recording(path):
             with self._lock:
                 self._hints.add(path)
                 self._open.discard(os.fsencode(event.src_path))
@@ -142,46 +143,16 @@ class Directory(events.FileSystemEventHandler):
             self._observer = None
 
     def _scan(self, top: bytes, first: bool = False) -> None:
-        parts = os.path.relpath(top, self._root).split(b"/") if top != self._root else []
-        real = os.path.realpath(top) + b"/"
-        home = os.path.realpath(self._root) + b"/"
-        inside = [other + b"/" for other in self._excluded if not home.startswith(other + b"/")]
-        if any(map(_is_ignored, parts)) or real.startswith(tuple(inside)):
-            return
         now, seen = time.monotonic(), set()
-        for path, stat in self._files(top):
+        for path, stat in self._tree.files(top):
             seen.add(path)
             if self._settled.get(path) != signature(stat):
                 self._notice(path, stat, now, first)
-        if top == self._root:  # forget what has gone, so that memory follows the folder
+        if top == self._tree.root:  # forget what has gone, so that memory follows the folder
             with self._lock:
                 self._open &= seen
                 for path in self._settled.keys() - seen:
                     del self._settled[path]
-
-    def _files(self, top: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
-        stack, entered = [top], set()
-        while stack:
-            self._health.progressed()
-            path = stack.pop()
-            try:
-                stat = os.stat(path)  # noqa: PTH116 (pathlib would triple the cost of a rescan)
-                if kinds.S_ISREG(stat.st_mode) and path.lower().endswith(_SUFFIXES):
-                    yield path, stat
-                elif kinds.S_ISDIR(stat.st_mode) and (real := os.path.realpath(path)) not in entered:
-                    entered.add(real)
-                    if real not in self._excluded:
-                        with os.scandir(path) as entries:
-                            # Links last, so that a folder is met under its own name first.
-                            found = [(not e.is_symlink(), e.path) for e in entries if not _is_ignored(e.name)]
-                        stack += [path for _, path in sorted(found, key=lambda entry: entry[0])]
-            except FileNotFoundError:
-                pass
-            except OSError as error:
-                if path not in self._unreadable and len(self._unreadable) < 1000:
-                    self._unreadable.add(path)
-                    self.errors += 1
-                    _log.warning("can't look inside", path=printable(os.fsdecode(path)), reason=error.strerror)
 
     def _notice(self, path: bytes, stat: os.stat_result, now: float, first: bool = False) -> None:
         with self._lock:
@@ -207,7 +178,7 @@ class Directory(events.FileSystemEventHandler):
         for path in due:
             self._health.progressed()
             try:
-                self._notice(path, os.stat(path), now)  # noqa: PTH116 (as above)
+                self._notice(path, os.stat(path), now)  # noqa: PTH116 (the path is bytes)
             except OSError:
                 del self._waiting[path]
                 continue
@@ -223,7 +194,8 @@ class Directory(events.FileSystemEventHandler):
     def _visit(self, path: bytes, waiting: _Waiting, settled: bool, abandoned: bool) -> None:
         def finished(visit: Visit) -> None:
             with self._lock:
-                self.errors += bool(visit.error)
+                self._errors += bool(visit.error)
+                self.deferred |= visit.deferred
                 if visit.recording and visit.recording.outcome != "reading":
                     self._settled[path] = visit.recording.signature
                     self._hints.add(path)  # it may have changed meanwhile
@@ -243,14 +215,10 @@ class Directory(events.FileSystemEventHandler):
         self._schedule(visit, waiting.rank)
 
 
-def _is_ignored(name: bytes) -> bool:
-    return name.startswith(b".") or name in _SYSTEM_FOLDERS
-
-
 def _is_old(path: bytes) -> bool:
     """Whether a modification only set the file's times or mode, as copying tools do after closing it."""
     try:
-        stat = os.stat(path)  # noqa: PTH116 (as above)
+        stat = os.stat(path)  # noqa: PTH116 (the path is bytes)
     except OSError:
         return True
     return stat.st_mtime_ns != stat.st_ctime_ns

@@ -52,6 +52,8 @@ class Visit:
     """Called during slow steps, to show that they are moving."""
     recording: Recording | None = None
     """Kept up to date by the reader."""
+    deferred: bool = False
+    """Set by the reader if what the file is depends on another that is still being read."""
     error: str | None = None
     """Set by the reader if the system couldn't read the file, which may pass."""
 
@@ -86,8 +88,10 @@ class Reader:
                 may_mend = error.kind in ("empty", "nul_filled") or visit.path.suffix.lower() == ".m4a"
                 if visit.abandoned or (visit.settled and not may_mend):
                     self._fail(visit, stat, error)
-        except (FileNotFoundError, NotYetError):
+        except FileNotFoundError:
             pass
+        except NotYetError:
+            visit.deferred = True
         except OSError as error:
             visit.error = f"it can't be read ({error.strerror}), and will be tried again"
             self._report(visit, visit.error, "unreadable")
