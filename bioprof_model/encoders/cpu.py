@@ -14,7 +14,7 @@ from bioprof_model.audio.profile import profile
 from bioprof_model.audio.windows import Window, fill
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.cpu_plan import plan
-from bioprof_model.encoders.openvino_runtime import compile_graph
+from bioprof_model.encoders.openvino_runtime import compile_file
 from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime, cores
 
 # OpenVINO's bindings set up their NumPy tables during the first inference. A second thread that arrives meanwhile
@@ -32,7 +32,8 @@ class Network:
 
     def compile(self) -> Any:
         with self._lock:
-            self._compiled = self._compiled or compile_graph(*self._arguments)
+            if self._compiled is None:
+                self._compiled, self._weights = compile_file(*self._arguments)
             return self._compiled
 
     def __call__(self, *inputs: Floats) -> Floats:

@@ -1,9 +1,12 @@
 """OpenVINO, without its telemetry. Everything else imports it from here."""
 
+import mmap
 import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from bioprof_model.arrays import Floats
 
@@ -18,7 +21,7 @@ import openvino.opset13 as ops  # noqa: E402
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["compile_graph", "core", "from_tflite", "from_torch", "ops", "ov"]
+__all__ = ["compile_file", "compile_graph", "core", "from_tflite", "from_torch", "ops", "ov"]
 
 core = ov.Core()
 
@@ -50,6 +53,21 @@ def _fixed(graph: Any, example: Floats) -> Any:
     passes.register_pass(ConstantFolding())
     passes.run_passes(graph)
     return graph
+
+
+def compile_file(file: Path, arithmetic: str, streams: int) -> tuple[Any, object]:
+    """The compiled graph, and an object to keep for as long as it is used.
+
+    Compiling copies the weights into the CPU's own layout. Mapping them ourselves lets us give the originals back.
+    """
+    if file.suffix != ".xml":
+        return compile_graph(file, arithmetic, streams), None
+    with file.with_suffix(".bin").open("rb") as weights:
+        mapped = mmap.mmap(weights.fileno(), 0, access=mmap.ACCESS_COPY)
+    tensor = ov.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
+    compiled = compile_graph(core.read_model(file.read_text(), tensor), arithmetic, streams)
+    mapped.madvise(mmap.MADV_DONTNEED)
+    return compiled, tensor
 
 
 def compile_graph(graph: Any, arithmetic: str, streams: int, threads: int | None = None) -> Any:
