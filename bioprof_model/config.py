@@ -93,4 +93,4 @@ def _explain(model: type[SharedSettings], error: ValidationError, origins: dict[
     if names[1:]:
         return f"{where} has no setting `{names[-1]}`; correct it, or move it above the first [[table]]"
     close = difflib.get_close_matches(names[0].lower(), model.model_fields, 1)
-    return f"{where} is not a setting; " + (f"did you mean `{close[0]}`?" if close else "see docs/settings.md")
+    return f"{where} is not a setting; " + (f"did you mean `{close[0]}`?" if close else "see settings.toml")
