@@ -14,11 +14,12 @@ from bioprof_model.openset.gate import fit_gate
 from bioprof_model.openset.metrics import evaluate
 from bioprof_model.training import extras
 from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.fit import Fit
+from bioprof_model.training.fit import Fit, one_thread
 
 SEED = 26
 
 
+@one_thread
 def assemble(
     fit: Fit, classes: list[str], sounds: Examples, encoder: Encoder, ranges: Floats | None, training: dict[str, Any]
 ) -> Bundle:

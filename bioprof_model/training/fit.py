@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from bioprof_model.arrays import Bools, Floats, Ints
@@ -24,6 +25,8 @@ FOLDS = 4
 MIN_WINDOWS = 5
 PAPER = Recipe()
 ROBUST = Recipe(rate=1e-3, epochs=30, start_at_means=True)
+one_thread = threadpool_limits.wrap(1, "blas")
+"""BLAS rounds differently with each number of threads, and a seed must give one bundle."""
 _MAX_ROWS = 30_000
 _MIN_STEPS, _MAX_STEPS = 40, 300
 
@@ -55,6 +58,7 @@ def paper_shortfall(splits: NDArray[np.str_]) -> str | None:
     return None
 
 
+@one_thread
 def fit_paper(
     examples: Examples, classes: list[str], splits: NDArray[np.str_], seed: int, recipe: Recipe = PAPER
 ) -> Fit:
@@ -78,6 +82,7 @@ def fit_paper(
     return Fit(Rule(judge, PAPER_CUES, fusion, threshold), memory, rows, scored)
 
 
+@one_thread
 def fit_robust(examples: Examples, classes: list[str], seed: int) -> Fit:
     """Calibrate on scores from heads that never met the recording, or the unknown label; then train on everything."""
     rng = np.random.default_rng(seed)
