@@ -20,13 +20,12 @@ from bioprof_model.openset.rule import Rule, calibrate
 from bioprof_model.training.extras import MADE_UP
 
 Item = TypeVar("Item")
+Function = TypeVar("Function")
 
 FOLDS = 4
 MIN_WINDOWS = 5
 PAPER = Recipe()
 ROBUST = Recipe(rate=1e-3, epochs=30, start_at_means=True)
-one_thread = threadpool_limits.wrap(1, "blas")
-"""BLAS rounds differently with each number of threads, and a seed must give one bundle."""
 _MAX_ROWS = 30_000
 _MIN_STEPS, _MAX_STEPS = 40, 300
 
@@ -39,6 +38,11 @@ class Fit:
     """The unaltered examples that were held out for calibration."""
     held_out: Scored
     """Their scores."""
+
+
+def one_thread(function: Function) -> Function:
+    """BLAS rounds differently with each number of threads, and a seed must give one bundle."""
+    return threadpool_limits.wrap(1, "blas")(function)
 
 
 def check_enough(examples: Examples, classes: list[str]) -> None:
