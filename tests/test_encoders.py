@@ -65,7 +65,7 @@ def test_the_network_is_a_standard_transformer(tiny_encoder):
 
 def test_a_call_in_the_last_two_seconds_is_heard(tiny_encoder):
     late = CLIPS[0].copy()
-    late[6 * RATE :] += 0.1 * np.sin(np.arange(2 * RATE))
+    late[6 * RATE :] += CLIPS[1, : 2 * RATE] - CLIPS[1, : 2 * RATE].mean()
     before, after = exact(tiny_encoder).hear([WINDOWS[0], Window(late, RATE)]).embeddings
     np.testing.assert_allclose(before[1], after[1], atol=1e-3)
     assert np.abs(before[0] - after[0]).max() > 0.02
@@ -100,7 +100,8 @@ def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):
     reference = exact(encoder.spec).hear(others).embeddings[:, 0]
     fast = open_runtime(encoder, "cpu", ranges=ranges)
     assert agreement(fast.hear(others).embeddings[:, 0], reference) > 0.99
-    assert agreement(fast.start(others, doubt=lambda *_: True)().embeddings[:, 0], reference) > 0.998
+    heard_again = fast.start(others, doubt=lambda *_: True)().embeddings
+    np.testing.assert_array_equal(heard_again, open_runtime(encoder, "cpu").hear(others).embeddings)
     assert open_runtime(encoder, "cpu", ranges=ranges / 50).precision != "int8"
 
 
