@@ -21,7 +21,7 @@ from bioprof_model.encoders import birdmae, open_encoder, quantise
 from bioprof_model.encoders.cpu_plan import plan
 from bioprof_model.encoders.runtime import agreement, open_runtime
 from inputs import made_up_clip, random_weights
-from support import RATE, ROOT, free_port, run
+from support import RATE, ROOT, calls, free_port, once, run, write
 
 CLIPS = np.stack([made_up_clip(species, 0) for species in range(6)])
 CLIPS -= CLIPS.mean(1, keepdims=True)
@@ -103,6 +103,12 @@ def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):
     heard_again = fast.start(others, doubt=lambda *_: True)().embeddings
     np.testing.assert_array_equal(heard_again, open_runtime(encoder, "cpu").hear(others).embeddings)
     assert open_runtime(encoder, "cpu", ranges=ranges / 50).precision != "int8"
+
+
+def test_a_cpu_limited_to_avx2_finds_a_path_that_is_right(inbox, state, bundle, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    write(inbox / "a.wav", calls(0, 1, 300))
+    assert [event.get("label") for event in once(inbox, state, bundle)] == ["species0", "species1", None]
 
 
 def test_an_unreachable_hub_is_one_line_with_the_ways_out(tmp_path, corpus):

@@ -81,7 +81,7 @@ def _run_trials(files: Files) -> None:
     ranges = b"" if files.ranges is None else files.ranges.astype(np.float32).tobytes()
     result = subprocess.run(command, input=ranges, capture_output=True, check=False)
     if result.returncode:
-        lines = result.stderr.decode(errors="replace").splitlines() or ["it was killed; is memory short?"]
+        lines = result.stderr.decode(errors="replace").strip().splitlines() or ["it was killed; is memory short?"]
         raise BioprofError(f"the encoder could not be prepared: {lines[-1].removeprefix('trials: ')}")
 
 

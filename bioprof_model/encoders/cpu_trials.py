@@ -1,6 +1,7 @@
 """Converts an encoder for OpenVINO, then tries each precision: a faster one is chosen only if it is right."""
 
 import json
+import math
 import sys
 import time
 from pathlib import Path
@@ -33,7 +34,7 @@ class Trials:
         result: dict[str, Any] = {"chosen": "f32", "seconds": seconds, "cosines": {}}
         capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         for arithmetic in [name for name, needs in (("bf16", "BF16"), ("f16", "FP16")) if needs in capabilities]:
-            embeddings, seconds = self._run(self._files.graph, arithmetic)
+            embeddings, seconds = self._try(self._files.graph, arithmetic, reference)
             cosine = result["cosines"][arithmetic] = agreement(embeddings, reference)
             if cosine >= MIN_FLOAT_COSINE and seconds * _MIN_GAIN < result["seconds"]:
                 result |= {"chosen": arithmetic, "seconds": seconds}
@@ -45,7 +46,7 @@ class Trials:
         # Without VNNI, pairs of 8-bit products are summed in 16 bits, which only 7-bit weights can't overflow.
         for weight_limit in (127, 63):
             graph = quantise(core.read_model(self._files.graph), ranges, weight_limit)
-            embeddings, seconds = self._run(graph, floats["chosen"])
+            embeddings, seconds = self._try(graph, floats["chosen"], reference)
             if (cosine := agreement(embeddings, reference)) >= MIN_COSINE:
                 break
         if chosen := cosine >= MIN_COSINE and seconds * _MIN_GAIN < floats["seconds"]:
@@ -55,6 +56,13 @@ class Trials:
         for old in sorted(path.parent.glob("int8-*.json"), key=lambda file: -file.stat().st_mtime)[_KEPT_INT8_GRAPHS:]:
             for suffix in (".json", ".xml", ".bin"):
                 old.with_suffix(suffix).unlink(missing_ok=True)
+
+    def _try(self, graph: Any, arithmetic: str, reference: Floats) -> tuple[Floats, float]:
+        """A precision that the runtime offers and then can't compile counts as wrong."""
+        try:
+            return self._run(graph, arithmetic)
+        except RuntimeError:
+            return np.zeros_like(reference), math.inf
 
     def _run(self, graph: Any, arithmetic: str) -> tuple[Floats, float]:
         """The probe's embeddings, and the least time that one took."""
