@@ -10,7 +10,7 @@ from typing import BinaryIO
 from bioprof_model.errors import AudioError
 
 PCM, FLOAT, EXTENSIBLE = 1, 3, 0xFFFE
-_METADATA = {b"guan", b"wamd", b"bext", b"LIST"}
+_KEPT = {b"fmt ", b"ds64", b"guan", b"wamd", b"bext", b"ICMT", b"IART"}
 _CHUNK_NAME = re.compile(rb"[A-Za-z0-9_][A-Za-z0-9_ ]{3}")
 _MAX_CHUNKS = 256
 _MAX_METADATA_BYTES = 1 << 20
@@ -95,7 +95,7 @@ def _keep(file: BinaryIO, name: bytes, start: int, size: int, chunks: dict[bytes
         return
     file.seek(start)
     if name != b"LIST":
-        if name in _METADATA or name in (b"fmt ", b"ds64", b"ICMT", b"IART"):
+        if name in _KEPT:
             chunks[name] = file.read(size)
     elif file.read(4) == b"INFO":
         for entry in _chunks(file, start + 4, start + size):

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import cycle, islice
-from urllib.parse import urlsplit
 
 import numpy as np
 
 from bioprof_daemon.outputs.metrics import STATES
+from bioprof_daemon.outputs.mqtt import broker_address
 from bioprof_daemon.serving import base_folder, current_bundle, open_scorer
 from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
 from bioprof_daemon.sources.connection import capture, microphone_names
@@ -146,16 +146,12 @@ def _listen(source: Microphone | Stream) -> str:
 
 def _outputs(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     def broker(url: str) -> str:
-        parts = urlsplit(url)
+        host, port = broker_address(url)
         try:
-            socket.create_connection(
-                (parts.hostname, parts.port or (8883 if parts.scheme == "mqtts" else 1883)), 5
-            ).close()
+            socket.create_connection((host, port), 5).close()
         except OSError as error:
-            raise BioprofError(
-                f"{parts.hostname} doesn't answer ({error}); start the broker or correct `mqtt`"
-            ) from error
-        return f"{parts.hostname} answers"
+            raise BioprofError(f"{host} doesn't answer ({error}); start the broker or correct `mqtt`") from error
+        return f"{host} answers"
 
     def notifier(url: str, number: int) -> str:
         from bioprof_daemon.outputs.notify import Notifier

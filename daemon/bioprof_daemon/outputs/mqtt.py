@@ -30,6 +30,11 @@ def slug(name: str) -> str:
     return plain if plain == name else f"{plain}_{short_hash(name)[:6]}"
 
 
+def broker_address(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (8883 if parts.scheme == "mqtts" else 1883)
+
+
 class Mqtt:
     def __init__(self, url: str, station: str, sources: Sequence[str]) -> None:
         parts = urlsplit(url)
@@ -43,7 +48,7 @@ class Mqtt:
         client.will_set(f"{self._root}/status", "offline", 1, retain=True)
         client.reconnect_delay_set(1, 15)
         client.on_connect, client.on_disconnect = self._on_connect, lambda *_: self._connected.clear()
-        client.connect_async(parts.hostname or "", parts.port or (8883 if parts.scheme == "mqtts" else 1883), 30)
+        client.connect_async(*broker_address(url), keepalive=30)
         client.loop_start()
 
     def send_events(self, rows: Sequence[sqlite3.Row]) -> None:

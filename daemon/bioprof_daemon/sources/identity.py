@@ -113,9 +113,9 @@ class Identities:
     def _candidates(self, found: Recording, body: Body | None) -> Iterator[Recording]:
         yield from recordings.select(self._db, "path = ? AND shown", found.path)
         if body:
-            moved = f"head = ? AND shown AND {{}} LIMIT {_CANDIDATES}"
-            for condition, value in (("inode = ?", found.inode), ("inode != ?", found.inode)):
-                candidates = recordings.select(self._db, moved.format(condition), found.head, value)
+            for relation in ("=", "!="):  # a file moved within its disk keeps its inode, so those come first
+                condition = f"head = ? AND shown AND inode {relation} ? LIMIT {_CANDIDATES}"
+                candidates = recordings.select(self._db, condition, found.head, found.inode)
                 yield from (old for old in candidates if old.path != found.path and _has_left(old, found))
 
     def _may_be_claimed(self, found: Recording, body: Body) -> bool:
