@@ -14,10 +14,10 @@ import psutil
 import soundfile
 
 from bioprof_daemon.records import Note, Recording
-from bioprof_daemon.review.frames import Frame
 from bioprof_daemon.sources.identity import signature
 from bioprof_daemon.store import recordings as recording_table
 from bioprof_daemon.store.database import Database, insert_rows
+from bioprof_daemon.store.frames import Frame
 from bioprof_model import Bundle
 from bioprof_model.audio import SAMPLE_RATE, profile
 from bioprof_model.training.cache import EmbeddingCache

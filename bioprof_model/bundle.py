@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from bioprof_model.arrays import Floats
+from bioprof_model.encoders import Encoder, open_encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.examples import Examples
 from bioprof_model.files import previous
@@ -47,6 +48,16 @@ class Bundle:
     @cached_property
     def id(self) -> str:
         return self._serialised[0]["id"]
+
+    def open_encoder(self, spec: str | None = None) -> Encoder:
+        """The encoder that it was trained with. `spec` says where the same weights are on this machine."""
+        encoder = open_encoder(spec or self.encoder)
+        if encoder.id != self.embedding_id:
+            raise BioprofError(
+                f"{encoder.spec} doesn't hold the weights that the bundle was trained with ({self.encoder}); "
+                "point --encoder at those, or train again"
+            )
+        return encoder
 
     def write(self, folder: Path) -> None:
         """Write into a new folder. Use `files.replacing` to put that in place."""
@@ -86,9 +97,17 @@ class Bundle:
             space, spread = Space(**section("space")), Spread(**section("spread"))
             judge = Judge(judge.head, space, spread, memory.embeddings, memory.labels(labels))
         rule = Rule(judge, tuple(manifest["cues"]), Fusion(**section("fusion")), float(manifest["threshold"]))
-        identity = labels, manifest["encoder"], manifest["embedding_id"]
-        gate, ranges = Gate(**section("gate")), arrays.get("ranges")
-        return cls(*identity, rule, gate, memory, arrays["calibration"], ranges, manifest["training"])
+        return cls(
+            labels=labels,
+            encoder=manifest["encoder"],
+            embedding_id=manifest["embedding_id"],
+            rule=rule,
+            gate=Gate(**section("gate")),
+            memory=memory,
+            calibration=arrays["calibration"],
+            ranges=arrays.get("ranges"),
+            training=manifest["training"],
+        )
 
     @cached_property
     def _serialised(self) -> tuple[dict[str, Any], bytes]:

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bioprof_model.arrays import Bools, Floats, Ints
-
-BACKGROUND = "background"
+from bioprof_model.labels import BACKGROUND
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 
 from bioprof_model.arrays import Floats, unit
 from bioprof_model.audio import WINDOW_S, profile
-from bioprof_model.audio.decode import BLOCK_SAMPLES, check_limits, open_audio
+from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
-from bioprof_model.encoders import Encoder, open_encoder
-from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime, open_runtime, overlapped
-from bioprof_model.errors import AudioError, BioprofError
-from bioprof_model.examples import BACKGROUND, Examples
+from bioprof_model.encoders.devices import open_runtime
+from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime
+from bioprof_model.errors import AudioError
+from bioprof_model.examples import Examples
+from bioprof_model.labels import BACKGROUND
+from bioprof_model.overlap import overlapped
 
 Kind: TypeAlias = Literal["known", "unknown", "background"]
 
@@ -46,17 +49,8 @@ class Verdict:
         return self.nearest if self.kind == "known" else None
 
 
-def check_encoder(bundle: Bundle, encoder: Encoder) -> None:
-    if encoder.id != bundle.embedding_id:
-        raise BioprofError(
-            f"{encoder.spec} doesn't hold the weights that the bundle was trained with ({bundle.encoder}); "
-            "point --encoder at those, or train again"
-        )
-
-
 class Scorer:
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
-        check_encoder(bundle, runtime.encoder)
         self.bundle, self.runtime = bundle, runtime
         self._margins = None if runtime.errors is None else self._rounding_margins(runtime.errors)
 
@@ -71,9 +65,7 @@ class Scorer:
     ) -> "Scorer":
         """Load a bundle and its encoder. `encoder` says where the same weights are on this machine."""
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-        opened = open_encoder(encoder or bundle.encoder)
-        check_encoder(bundle, opened)
-        return cls(bundle, open_runtime(opened, device, precision, bundle.ranges))
+        return cls(bundle, open_runtime(bundle.open_encoder(encoder), device, precision, bundle.ranges))
 
     def score_file(self, path: str | Path, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Verdict]:
         """Yield a verdict for each window, reading the file as it goes."""

@@ -6,7 +6,9 @@ import soxr
 
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
-from bioprof_model.encoders.runtime import agreement, has_cuda, open_runtime
+from bioprof_model.encoders.agreement import agreement
+from bioprof_model.encoders.devices import open_runtime
+from bioprof_model.machine import has_cuda
 from inputs import made_up_clip, random_weights
 
 pytestmark = pytest.mark.skipif(not has_cuda(), reason="no CUDA device")

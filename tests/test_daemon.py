@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from bioprof_model import Bundle
-from bioprof_model.encoders.runtime import has_cuda
+from bioprof_model.machine import has_cuda
 from support import NAME, calls, get, mounted, once, query, run, stored, wait_for, wav_bytes, write
 
 

@@ -18,8 +18,9 @@ from bioprof_model.arrays import unit
 from bioprof_model.audio.profile import profile
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import birdmae, open_encoder, quantise
+from bioprof_model.encoders.agreement import agreement
 from bioprof_model.encoders.cpu_plan import plan
-from bioprof_model.encoders.runtime import agreement, open_runtime
+from bioprof_model.encoders.devices import open_runtime
 from inputs import made_up_clip, random_weights
 from support import RATE, ROOT, calls, free_port, once, run, write
 

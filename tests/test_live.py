@@ -12,7 +12,7 @@ import pytest
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Gap, Slice
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources import live

@@ -7,14 +7,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from bioprof_daemon.enrich.groups import Groups
+from bioprof_daemon.enrich.speech import SpeechDetector
 from bioprof_daemon.health import Health
 from bioprof_daemon.janitor import Janitor
 from bioprof_daemon.review import labels
-from bioprof_daemon.review.frames import Frame
-from bioprof_daemon.review.groups import Groups
-from bioprof_daemon.review.speech import SpeechDetector
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.frames import Frame
 from bioprof_daemon.web import create_app
 from bioprof_model import Scorer
 from bioprof_model.audio import synthetic

@@ -14,7 +14,8 @@ from bioprof_model import Bundle, Scorer
 from bioprof_model.audio import synthetic
 from bioprof_model.encoders import open_encoder
 from bioprof_model.training import cli, published
-from bioprof_model.training.corpus import Clip, read_site
+from bioprof_model.training.clip import Clip
+from bioprof_model.training.corpus import read_site
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.fit import assign_folds
 from inputs import made_up_clip

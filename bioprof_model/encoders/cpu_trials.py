@@ -11,12 +11,13 @@ import numpy as np
 
 from bioprof_model.arrays import Floats
 from bioprof_model.encoders import open_encoder
+from bioprof_model.encoders.agreement import MIN_COSINE, MIN_FLOAT_COSINE, agreement, probe
 from bioprof_model.encoders.cpu_plan import Files
 from bioprof_model.encoders.openvino_runtime import compile_graph, core, ov
 from bioprof_model.encoders.quantise import quantise
-from bioprof_model.encoders.runtime import MIN_COSINE, MIN_FLOAT_COSINE, agreement, cores, probe
 from bioprof_model.errors import exit_status
 from bioprof_model.files import replacing
+from bioprof_model.machine import cores
 
 _MIN_GAIN = 1.15
 _KEPT_INT8_GRAPHS = 4

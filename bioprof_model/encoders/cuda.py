@@ -13,9 +13,11 @@ from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES, resampling
 from bioprof_model.audio.profile import profile
 from bioprof_model.audio.windows import Window, fill
+from bioprof_model.encoders.agreement import MIN_FLOAT_COSINE, agreement, probe
 from bioprof_model.encoders.base import Encoder
-from bioprof_model.encoders.runtime import MIN_FLOAT_COSINE, Doubt, Heard, Precision, Runtime, agreement, cores, probe
+from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime
 from bioprof_model.errors import BioprofError
+from bioprof_model.machine import cores
 
 _BATCH, _SMALL_BATCH = 64, 4
 

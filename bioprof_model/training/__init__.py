@@ -1,1 +1,3 @@
 """From labelled audio to a bundle and its reports."""
+
+SEED = 26

@@ -16,8 +16,6 @@ from bioprof_model.training import extras
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.fit import Fit, one_thread
 
-SEED = 26
-
 
 @one_thread
 def assemble(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bioprof_model.errors import UsageError, exit_status
+from bioprof_model.training import SEED
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -22,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--state-dir", type=Path, metavar="DIR", help="the daemon's state folder")
     add("--config", type=Path, metavar="FILE", help="the daemon's settings file, read for its state folder")
     add("--force", "--overwrite", action="store_true", help="replace an existing bundle")
-    add("--seed", type=int, default=26, help="default: %(default)s")
+    add("--seed", type=int, default=SEED, help="default: %(default)s")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--ablations", action="store_true", help="also run the paper's three groups of ablations")
     mode = parser.add_mutually_exclusive_group()
@@ -34,7 +35,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace) -> None:
     from bioprof_model.config import shared_settings
-    from bioprof_model.training import run
+    from bioprof_model.training.evaluation import evaluate
+    from bioprof_model.training.run import train
 
     if options.bundle and not options.eval_only:
         raise UsageError("--bundle goes with --eval-only; say where a new bundle goes with --out")
@@ -47,7 +49,7 @@ def _run(options: argparse.Namespace) -> None:
     options.method = options.method or ("paper" if options.reproduce else "robust")
     name = "reproduction" if options.reproduce else "bundle"
     options.out = options.out or options.bundle or shared_settings(options.config, options.state_dir).state_dir / name
-    (run.evaluate if options.eval_only else run.train)(options)
+    (evaluate if options.eval_only else train)(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -7,10 +7,11 @@ from itertools import groupby
 import numpy as np
 
 from bioprof_model.arrays import Floats
-from bioprof_model.audio.decode import Audio, open_audio
+from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.recording import Audio
 from bioprof_model.audio.windows import Window, cut
 from bioprof_model.errors import AudioError, BioprofError
-from bioprof_model.training.corpus import Clip
+from bioprof_model.training.clip import Clip
 
 
 def windows_of(clips: Sequence[Clip]) -> Iterator[tuple[int, Window]]:

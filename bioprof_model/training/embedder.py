@@ -14,12 +14,16 @@ from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, profile, synthetic
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import BirdMAE, Encoder
-from bioprof_model.encoders.runtime import Device, Runtime, open_runtime, overlapped
-from bioprof_model.examples import BACKGROUND, Examples
+from bioprof_model.encoders.devices import open_runtime
+from bioprof_model.encoders.runtime import Device, Runtime
+from bioprof_model.examples import Examples
+from bioprof_model.labels import BACKGROUND
+from bioprof_model.overlap import overlapped
 from bioprof_model.training import augment
 from bioprof_model.training.cache import EmbeddingCache
+from bioprof_model.training.clip import Clip
 from bioprof_model.training.clip_audio import windows_of
-from bioprof_model.training.corpus import MIN_RECORDINGS, Clip
+from bioprof_model.training.corpus import MIN_RECORDINGS
 
 _PUBLISHED_SAMPLES = 5 * SAMPLE_RATE
 _CLEAR_CALL_DB = 25

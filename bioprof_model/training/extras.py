@@ -10,11 +10,12 @@ import numpy as np
 from bioprof_model.arrays import Floats
 from bioprof_model.audio import WINDOW_S, WINDOW_SAMPLES, profile, synthetic
 from bioprof_model.audio.windows import fill
-from bioprof_model.encoders.runtime import cores
-from bioprof_model.examples import BACKGROUND, Examples
+from bioprof_model.examples import Examples
+from bioprof_model.labels import BACKGROUND
+from bioprof_model.machine import cores
 from bioprof_model.training import augment
+from bioprof_model.training.clip import Clip
 from bioprof_model.training.clip_audio import windows_of
-from bioprof_model.training.corpus import Clip
 from bioprof_model.training.embedder import Embedder, Job, seeded
 
 MADE_UP = "(made-up calls)"

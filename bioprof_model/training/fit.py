@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from bioprof_model.arrays import Bools, Floats, Ints
 from bioprof_model.errors import BioprofError
-from bioprof_model.examples import BACKGROUND, Examples
+from bioprof_model.examples import Examples
+from bioprof_model.labels import BACKGROUND
 from bioprof_model.openset.cues import GEOMETRY_CUES, PAPER_CUES, Judge, Space, Spread
 from bioprof_model.openset.head import BATCH, Recipe, train
 from bioprof_model.openset.metrics import Scored

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bioprof_model.errors import BioprofError
-from bioprof_model.training.corpus import Clip, read_site
+from bioprof_model.training.clip import Clip
+from bioprof_model.training.corpus import read_site
 
 KNOWN = ("AMCR", "AMRO", "BLJA", "ECMC", "ECMK", "ENGE", "FFCR", "RNFL")
 SPLITS = ("train_known", "val_known", "oe", "val_unknown", "test_known", "test_unknown")

@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from bioprof_model.examples import BACKGROUND
-from bioprof_model.training.corpus import Clip
+from bioprof_model.labels import BACKGROUND
+from bioprof_model.training.clip import Clip
 from bioprof_model.training.extras import MADE_UP
 from bioprof_model.training.reports import known_classes, unknown_classes
 from bioprof_model.training.results import Results

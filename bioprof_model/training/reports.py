@@ -9,7 +9,7 @@ import numpy as np
 from bioprof_model.files import printable
 from bioprof_model.openset.rule import Rule
 from bioprof_model.tables import write_csv
-from bioprof_model.training.corpus import Clip
+from bioprof_model.training.clip import Clip
 from bioprof_model.training.results import Results
 
 

@@ -11,7 +11,7 @@ from bioprof_model.examples import Examples
 from bioprof_model.files import printable
 from bioprof_model.openset.metrics import Scored, evaluate
 from bioprof_model.openset.rule import Rule
-from bioprof_model.training.corpus import Clip
+from bioprof_model.training.clip import Clip
 from bioprof_model.training.fit import Fit
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from bioprof_model.bundle import Bundle
 from bioprof_model.examples import Examples
-from bioprof_model.training import extras
-from bioprof_model.training.assemble import SEED, assemble, with_outliers
-from bioprof_model.training.corpus import Clip
+from bioprof_model.training import SEED, extras
+from bioprof_model.training.assemble import assemble, with_outliers
+from bioprof_model.training.clip import Clip
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.fit import fit_robust
 

@@ -15,9 +15,12 @@ import numpy as np
 from bioprof_daemon.health import Health
 from bioprof_daemon.records import Item, Recording, Slice
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.sources.reader import Reader, Visit, cut_here
+from bioprof_daemon.sources.reader import Reader, cut_here
+from bioprof_daemon.sources.visit import Visit
 from bioprof_model.arrays import Floats
-from bioprof_model.audio.decode import Audio, Wav, open_audio
+from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.recording import Audio
+from bioprof_model.audio.wav import Wav
 from bioprof_model.audio.windows import Window
 from bioprof_model.bundle import Bundle
 from bioprof_model.encoders import Encoder

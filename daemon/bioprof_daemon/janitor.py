@@ -5,9 +5,10 @@ import shutil
 import time
 
 from bioprof_daemon.health import Health
-from bioprof_daemon.review.clips import PER_CLASS_AND_DAY, PER_GROUP, clip_path
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store.database import Database, if_room
+from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, clip_path
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.patience import if_room
 
 _EVERY_S, _STRAYS_EVERY_S, _STRAY_AGE_S = 5, 600, 600
 _ROW_OVERHEAD_BYTES = 100

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Item, Slice
 from bioprof_daemon.writer import Writer
-from bioprof_model.encoders.runtime import cores
+from bioprof_model.machine import cores
 from bioprof_model.scorer import Scorer, Verdict
 
 _LINGER_S = 0.02

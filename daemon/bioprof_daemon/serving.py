@@ -1,43 +1,23 @@
-"""Which bundle is served, and changing it without a restart."""
+"""Serving a bundle, and changing it without a restart."""
 
 import threading
-from pathlib import Path
 
 import numpy as np
 import structlog
 
+from bioprof_daemon.bundles import base_folder, current_bundle, open_scorer
 from bioprof_daemon.health import Health
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store.database import Database, if_room
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.patience import if_room
 from bioprof_model.audio import SAMPLE_RATE
-from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER, Bundle, located
+from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER, Bundle
 from bioprof_model.errors import BioprofError
 from bioprof_model.scorer import Scorer
 
 _POLL_S = 1
 _log = structlog.get_logger()
-
-
-def base_folder(settings: Settings) -> Path:
-    """The bundle that was asked for, else the trainer's, else the starter."""
-    trained = settings.state_dir / "bundle"
-    return settings.bundle or (trained if located(trained).exists() else STARTER)
-
-
-def taught_folder(db: Database, bundle_id: str) -> Path:
-    return db.state_dir / "taught" / bundle_id
-
-
-def current_bundle(settings: Settings, db: Database | None) -> Bundle:
-    """The base bundle, or what it has been taught to be. Retraining the base starts afresh."""
-    base = Bundle.load(base_folder(settings))
-    taught = db and db.value("SELECT bundle FROM lessons WHERE base = ? AND active ORDER BY id DESC", base.id)
-    return Bundle.load(taught_folder(db, taught)) if db and taught else base
-
-
-def open_scorer(bundle: Bundle, settings: Settings) -> Scorer:
-    return Scorer.load(bundle, encoder=settings.encoder, device=settings.device, precision=settings.precision)
 
 
 def announce(bundle: Bundle, settings: Settings, db: Database, metrics: Metrics, device: str, precision: str) -> None:

@@ -11,17 +11,19 @@ from contextlib import ExitStack, contextmanager
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.janitor import Janitor
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.outputs.wiring import open_outputs
 from bioprof_daemon.pipeline import Pipeline
 from bioprof_daemon.serving import Serving
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
-from bioprof_daemon.sources.reader import Reader, Visit
+from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.schedule import Schedule
+from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.writer import Writer, patiently
+from bioprof_daemon.store.patience import patiently
+from bioprof_daemon.writer import Writer
 from bioprof_model.errors import BioprofError
 
 _TICK_S, _LAST_BATCHES_S = 0.05, 20

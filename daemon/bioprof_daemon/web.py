@@ -1,26 +1,21 @@
-"""The one HTTP port: /metrics, /healthz and the review page, and who may use them."""
+"""The one HTTP port: /metrics, /healthz and the review page."""
 
-import hashlib
-import hmac
-import ipaddress
 import socket
-from urllib.parse import urlsplit
 
 import flask
 import prometheus_client
 import waitress
 from werkzeug.exceptions import HTTPException
-from werkzeug.wrappers import Response
 
 from bioprof_daemon.health import Health
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.review.access import guard_page, refuse_borrowed_names
 from bioprof_daemon.review.page import blueprint
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import BioprofError
 
 _MAX_BODY_BYTES = 1 << 20
-_COOKIE = "bioprof"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -54,14 +49,9 @@ def serve(listener: socket.socket, settings: Settings, db: Database, health: Hea
 def create_app(settings: Settings, db: Database, health: Health, metrics: Metrics | None) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     page = blueprint(settings, db)
-    page.before_request(lambda: _guard_page(settings))
+    page.before_request(lambda: guard_page(settings))
     app.register_blueprint(page)
-
-    @app.before_request
-    def refuse_borrowed_names() -> None:
-        """A website can point its own name at 127.0.0.1, and then read as if it were us."""
-        if _is_loopback(settings.host) and not settings.review_token and not _is_loopback(_requested_host()):
-            flask.abort(403, "open this page as localhost or 127.0.0.1, or set review_token")
+    app.before_request(lambda: refuse_borrowed_names(settings))
 
     @app.after_request
     def add_headers(response: flask.Response) -> flask.Response:
@@ -88,42 +78,3 @@ def create_app(settings: Settings, db: Database, health: Health, metrics: Metric
             return flask.Response(f"{problem or 'ok'}\n", 503 if problem else 200, mimetype="text/plain")
 
     return app
-
-
-def _guard_page(settings: Settings) -> Response | None:
-    request = flask.request
-    is_foreign = request.headers.get("Sec-Fetch-Site", "same-origin") not in ("same-origin", "none")
-    is_foreign |= bool(request.origin) and urlsplit(request.origin or "").netloc != request.host
-    if is_foreign and (request.path, request.method) != ("/", "GET"):
-        flask.abort(403, "other websites may not use this page")
-    if request.method == "POST" and not request.is_json:  # which a form on another site can't send
-        flask.abort(415, "send JSON")
-    if not settings.review_token:
-        is_proxied = "X-Forwarded-For" in request.headers or "Forwarded" in request.headers
-        if is_proxied or not (_is_loopback(request.remote_addr or "") and _is_loopback(_requested_host())):
-            flask.abort(403, "the review page answers only on this machine, unless review_token is set")
-        return None
-    token = settings.review_token.get_secret_value().encode()
-    cookie = hmac.new(token, b"cookie", hashlib.sha256).hexdigest()
-    if request.path == "/" and hmac.compare_digest(request.args.get("token", "").encode(), token):
-        response = flask.Response('<meta http-equiv="refresh" content="0; url=./">')
-        response.set_cookie(_COOKIE, cookie, 365 * 86400, httponly=True, samesite="Strict")
-        return response
-    offered = request.headers.get("Authorization", "").removeprefix("Bearer ").encode()
-    if not (
-        hmac.compare_digest(request.cookies.get(_COOKIE, "").encode(), cookie.encode())
-        or hmac.compare_digest(offered, token)
-    ):
-        flask.abort(401, "add ?token= and the station's review_token to this address, once")
-    return None
-
-
-def _requested_host() -> str:
-    return urlsplit(f"//{flask.request.host}").hostname or ""
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -8,27 +8,28 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from itertools import cycle, islice
+from pathlib import Path
 
 import numpy as np
 
-from bioprof_daemon.outputs.metrics import STATES
+from bioprof_daemon.bundles import base_folder, current_bundle, open_scorer
+from bioprof_daemon.metrics import STATES
 from bioprof_daemon.outputs.mqtt import broker_address
-from bioprof_daemon.serving import base_folder, current_bundle, open_scorer
 from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
 from bioprof_daemon.sources.connection import capture, microphone_names
 from bioprof_daemon.sources.live import signal_state
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.events import harmless
+from bioprof_daemon.terminal import harmless
 from bioprof_daemon.web import listen
 from bioprof_model.audio import SAMPLE_RATE, synthetic
 from bioprof_model.audio.windows import Window, cut
 from bioprof_model.bundle import STARTER, Bundle
-from bioprof_model.encoders import open_encoder
-from bioprof_model.encoders.runtime import has_cuda, probe
+from bioprof_model.encoders.agreement import probe
 from bioprof_model.errors import BioprofError
-from bioprof_model.scorer import check_encoder
+from bioprof_model.machine import has_cuda
+from bioprof_model.scorer import Scorer
 
 _LISTEN_S, _TIMING_S = 1, 2
 _HEADROOM = 0.7
@@ -42,7 +43,7 @@ def run(load_settings: Callable[[], Settings]) -> int:
         return error.exit_status
     _say("ok", "settings", f"{len(settings.sources)} sources")
     passed = [_check("state", partial(_state, settings))]
-    passed.append(all(_check(name, partial(step, settings)) for name, step in _MODEL_STEPS))
+    passed.append(all(_check(name, step) for name, step in _model(settings)))
     passed += [_check(f"folder {folder.name}", partial(_folder, folder)) for folder in settings.watch]
     live: list[Microphone | Stream] = [*settings.mic, *settings.stream]
     passed += [_check(source.name, partial(_listen, source)) for source in live]
@@ -85,24 +86,24 @@ def _state(settings: Settings) -> str:
     return f"{settings.state_dir}, {free_mb / 1000:.1f} GB free" + "; a daemon is running on it" * running
 
 
-def _served(settings: Settings) -> Bundle:
-    has_store = Database(settings.state_dir).path.exists()
-    return current_bundle(settings, Database.existing(settings.state_dir) if has_store else None)
+def _model(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Each step needs the one before it."""
+
+    @cache
+    def served() -> Bundle:
+        has_store = Database(settings.state_dir).path.exists()
+        return current_bundle(settings, Database.existing(settings.state_dir) if has_store else None)
+
+    yield "bundle", lambda: _bundle(served(), base_folder(settings))
+    yield "encoder", lambda: served().open_encoder(settings.encoder).spec
+    yield "device", lambda: _device(open_scorer(served(), settings), settings)
 
 
-def _bundle(settings: Settings) -> str:
-    bundle, folder = _served(settings), base_folder(settings)
+def _bundle(bundle: Bundle, folder: Path) -> str:
     return f"{bundle.id} ({'the starter' if folder == STARTER else folder}): {', '.join(bundle.labels)}"
 
 
-def _encoder(settings: Settings) -> str:
-    bundle = _served(settings)
-    check_encoder(bundle, encoder := open_encoder(settings.encoder or bundle.encoder))
-    return encoder.spec
-
-
-def _device(settings: Settings) -> str:
-    scorer = open_scorer(_served(settings), settings)
+def _device(scorer: Scorer, settings: Settings) -> str:
     windows, size = cycle([Window(audio, SAMPLE_RATE) for audio in probe()]), scorer.runtime.batch_size
     list(scorer.score(islice(windows, size)))
     began, done = time.perf_counter(), 0
@@ -114,12 +115,9 @@ def _device(settings: Settings) -> str:
     text += f": keeps up with {capacity} live sources"
     if capacity < wanted:
         raise BioprofError(f"{text}, not {wanted}; use fewer, a longer hop, a smaller encoder or a GPU")
-    return text + "; there is an NVIDIA driver that CUDA can't use, see `nvidia-smi`" * bool(
-        shutil.which("nvidia-smi") and not has_cuda()
-    )
-
-
-_MODEL_STEPS = (("bundle", _bundle), ("encoder", _encoder), ("device", _device))
+    if shutil.which("nvidia-smi") and not has_cuda():
+        text += "; there is an NVIDIA driver that CUDA can't use, see `nvidia-smi`"
+    return text
 
 
 def _folder(folder: Folder) -> str:

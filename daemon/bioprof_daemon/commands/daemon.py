@@ -10,7 +10,7 @@ from bioprof_daemon.settings import Microphone, Settings, Stream
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.live import Live
 from bioprof_daemon.station import Station
-from bioprof_daemon.store.database import if_room
+from bioprof_daemon.store.patience import if_room
 from bioprof_daemon.web import listen, serve
 from bioprof_model.errors import UsageError
 

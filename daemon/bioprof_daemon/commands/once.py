@@ -6,15 +6,15 @@ from contextlib import closing
 
 import structlog
 
+from bioprof_daemon.bundles import current_bundle
 from bioprof_daemon.cluster import Cluster
-from bioprof_daemon.serving import Serving, announce, current_bundle
+from bioprof_daemon.serving import Serving, announce
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
-from bioprof_daemon.sources.reader import Reader, Visit
+from bioprof_daemon.sources.reader import Reader
+from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.station import Station
-from bioprof_model.encoders import open_encoder
 from bioprof_model.errors import UsageError
-from bioprof_model.scorer import check_encoder
 
 _log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ def run_on_cluster(settings: Settings, address: str) -> int:
     station, visits = _station(settings), deque[Visit]()
     with station.opened():
         bundle = current_bundle(settings, station.db)
-        check_encoder(bundle, encoder := open_encoder(settings.encoder or bundle.encoder))
+        encoder = bundle.open_encoder(settings.encoder)
         with closing(Cluster(address, settings, bundle, encoder, station.health)) as cluster:
             device = f"{cluster.slots} x {cluster.device}"
             announce(bundle, settings, station.db, station.metrics, device, settings.precision)

@@ -10,7 +10,7 @@ import structlog
 from bioprof_daemon.outputs.selection import Selection
 from bioprof_daemon.serving import Serving
 from bioprof_daemon.settings import Folder, Settings
-from bioprof_daemon.sources.reader import Visit
+from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database

@@ -9,7 +9,7 @@ from bioprof_daemon.health import Health
 from bioprof_daemon.review import lessons
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.events import harmless
+from bioprof_daemon.terminal import harmless
 
 
 def review(settings: Settings, _options: Namespace) -> None:

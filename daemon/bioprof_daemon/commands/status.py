@@ -6,6 +6,7 @@ from argparse import Namespace
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import events, status
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.terminal import harmless, readable
 
 
 def run(settings: Settings, options: Namespace) -> None:
@@ -33,8 +34,8 @@ def run(settings: Settings, options: Namespace) -> None:
         "Sources": [source.format(**row | {"backlog": row["backlog"] or 0}) for row in report["sources"]],
         "Files with problems": ["{file}: {outcome}: {reason}".format(**row) for row in report["files"]],
         "Lost audio": ["{start}  {source}: {seconds} s, {reason}".format(**row) for row in report["gaps"]],
-        "Latest events": [events.readable(event) for event in report["events"]],
+        "Latest events": [readable(event) for event in report["events"]],
     }
     for title, entries in sections.items():
         lines += ["", title, *(f"  {entry}" for entry in entries)] if entries else []
-    print("\n".join(map(events.harmless, lines)))
+    print("\n".join(map(harmless, lines)))

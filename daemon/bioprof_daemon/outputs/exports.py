@@ -10,8 +10,8 @@ from typing import Any, TextIO
 from bioprof_daemon.outputs.selection import Row
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.errors import UsageError
+from bioprof_model.labels import label_folder
 from bioprof_model.tables import as_text, write_csv
-from bioprof_model.training.corpus import label_folder
 
 EVENT_COLUMNS: dict[str, type] = {
     **dict.fromkeys(("id", "event", "label", "nearest", "also", "start", "end", "source", "recorder", "file"), str),
@@ -55,7 +55,7 @@ def to_parquet(rows: Iterable[Row], columns: dict[str, type], path: Path) -> Non
 
 def to_raven(rows: Iterable[Row], file: TextIO) -> None:
     """Over several recordings, times accumulate, as Raven's do for a sequence of files."""
-    table, earlier_s, number = _tab_separated(file), 0.0, 0
+    table, earlier_s, number = csv.writer(file, delimiter="\t", lineterminator="\n"), 0.0, 0
     table.writerow(_RAVEN)
     for _, events in by_recording(rows):
         for event in events:
@@ -90,10 +90,6 @@ def table_path(folder: Path, event: Row, suffix: str, taken: set[Path]) -> Path:
         path = home / f"{stem}.{number}.{suffix}"
     taken.add(path)
     return path
-
-
-def _tab_separated(file: TextIO) -> Any:
-    return csv.writer(file, delimiter="\t", lineterminator="\n")
 
 
 def _cell(value: Any) -> Any:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from bioprof_daemon.health import Health
-from bioprof_daemon.outputs.metrics import Metrics
-from bioprof_daemon.store.database import Database, if_room
+from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.patience import if_room
 
 _MAX_RETRY_S = 30
 

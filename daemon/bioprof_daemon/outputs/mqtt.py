@@ -12,9 +12,9 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from bioprof_daemon.alerts import describe
 from bioprof_daemon.outputs.feed import UndeliveredError
 from bioprof_daemon.records import short_hash
+from bioprof_daemon.store.alerts import describe
 from bioprof_daemon.store.events import public
 
 _CONFIRM_S = 10

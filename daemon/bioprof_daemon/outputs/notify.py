@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import apprise
 
-from bioprof_daemon.alerts import describe
 from bioprof_daemon.outputs.feed import UndeliveredError
+from bioprof_daemon.store.alerts import describe
 from bioprof_model.errors import UsageError
 
 _MAX_LINES = 10

@@ -5,7 +5,8 @@ import sqlite3
 from collections.abc import Sequence
 from typing import TextIO
 
-from bioprof_daemon.store.events import public, readable
+from bioprof_daemon.store.events import public
+from bioprof_daemon.terminal import readable
 
 
 def print_events(file: TextIO, rows: Sequence[sqlite3.Row]) -> None:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 
 from bioprof_daemon.health import Health
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.outputs.feed import Deliver, Feed
-from bioprof_daemon.outputs.metrics import Metrics
 from bioprof_daemon.outputs.stdout import print_events
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database

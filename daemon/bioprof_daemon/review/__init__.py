@@ -1,1 +1,1 @@
-"""From an unknown sound to a named one: groups, clips, labels, teaching and the page."""
+"""The review page, and the labels and lessons that it gives."""

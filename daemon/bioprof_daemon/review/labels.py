@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bioprof_daemon.review.clips import clip_path
+from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import BioprofError
-from bioprof_model.training.corpus import UNKNOWN, label_folder, tidy_label
+from bioprof_model.labels import UNKNOWN, label_folder, tidy_label
 
 DROPPED = ""
 MAX_LABEL, MAX_CLIPS = 80, 1000

@@ -9,16 +9,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bioprof_daemon.review.clips import clip_path
-from bioprof_daemon.serving import base_folder, taught_folder
+from bioprof_daemon.bundles import base_folder, taught_folder
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_model.bundle import Bundle
-from bioprof_model.encoders import open_encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import replacing
-from bioprof_model.scorer import check_encoder
-from bioprof_model.training.corpus import MIN_RECORDINGS, UNKNOWN, Clip
+from bioprof_model.labels import UNKNOWN
+from bioprof_model.training.clip import Clip
+from bioprof_model.training.corpus import MIN_RECORDINGS
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.fit import MIN_WINDOWS
 from bioprof_model.training.teach import teach
@@ -42,8 +42,7 @@ def give_lesson(settings: Settings, db: Database) -> dict[str, Any]:
     with lock:
         base = Bundle.load(base_folder(settings))
         clips, too_few = _labelled(db, base)
-        embedder = Embedder(open_encoder(settings.encoder or base.encoder), settings.device)
-        check_encoder(base, embedder.encoder)
+        embedder = Embedder(base.open_encoder(settings.encoder), settings.device)
         lesson = teach(base, clips, embedder)
         results = {"bundle": lesson.bundle.id, "classes": lesson.classes, "unknown": lesson.unknown, "too_few": too_few}
         if earlier := latest(db, base.id):  # "before" is what was being served

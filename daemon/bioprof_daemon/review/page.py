@@ -1,7 +1,5 @@
 """The review page's routes."""
 
-import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -9,44 +7,16 @@ from typing import Any
 import flask
 
 from bioprof_daemon.review import labels, lessons, render, views
-from bioprof_daemon.review.clips import clip_path
 from bioprof_daemon.review.search import Search
+from bioprof_daemon.review.teacher import Teacher
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import events, status
+from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import BioprofError
 
 _CACHED = {"Cache-Control": "private, max-age=86400"}
 _NUMBER = "int(max=9007199254740991)"
-
-
-class Teacher:
-    """Runs `bioprof teach` in a process of its own and at low priority, so that analysis goes on."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._lock = settings, threading.Lock()
-        self.error: str | None = None
-
-    @property
-    def running(self) -> bool:
-        return self._lock.locked()
-
-    def start(self) -> None:
-        if not self._lock.acquire(blocking=False):
-            raise BioprofError("a lesson is already running; wait for it")
-        self.error = None
-        threading.Thread(target=self._run, daemon=True).start()
-
-    def _run(self) -> None:
-        given = {name: getattr(self._settings, name) for name in ("state_dir", "bundle", "encoder", "device")}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value]
-        try:
-            command = ["nice", sys.executable, "-P", "-m", "bioprof_daemon.cli", "teach", "--config=/dev/null", *flags]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-            if result.returncode:
-                self.error = (result.stderr.splitlines() or ["teaching was killed"])[-1].removeprefix("bioprof: ")
-        finally:
-            self._lock.release()
 
 
 def blueprint(settings: Settings, db: Database) -> flask.Blueprint:

@@ -6,8 +6,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from bioprof_daemon.review.frames import SKETCH_BYTES, Frame, unpack
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.frames import SKETCH_BYTES, Frame, unpack
 from bioprof_model.errors import BioprofError
 
 _SHORTLIST, _STEP = 600, 20_000

@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
-from bioprof_daemon.review.groups import bucket
 from bioprof_daemon.store import events
+from bioprof_daemon.store.clips import group_bucket
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import BioprofError
 
@@ -52,7 +52,7 @@ def group(db: Database, number: int, examples: int) -> dict[str, Any]:
     end = "SELECT * FROM event_rows WHERE group_id = ? AND shown ORDER BY start {} LIMIT 1"
     first, last = (db.execute(end.format(order), number).fetchone() for order in ("ASC", "DESC"))
     best = "SELECT event, label FROM clips WHERE bucket = ? ORDER BY label IS NOT NULL, label = '', merit DESC"
-    clips = db.execute(best, bucket(number)).fetchall()
+    clips = db.execute(best, group_bucket(number)).fetchall()
     return {
         "id": number,
         "count": row["count"],

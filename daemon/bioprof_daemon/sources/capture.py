@@ -88,7 +88,7 @@ def _microphone(name: str, channel: str) -> Iterator[_Block]:
 def _stream(url: str) -> Iterator[_Block]:
     import av
 
-    from bioprof_model.audio.decode import Compressed
+    from bioprof_model.audio.compressed import Compressed
 
     options = {
         "rtsp_transport": "tcp",

@@ -1,31 +1,26 @@
-"""Watching a folder. File system events are only hints: a rescan finds whatever they miss."""
+"""Watching a folder: deciding when each file in it is ready for a visit."""
 
 import os
 import stat as kinds
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
-from watchdog import events
-from watchdog.observers import Observer
-from watchdog.observers.api import BaseObserver
 
 from bioprof_daemon.health import Health
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.settings import Folder, Settings
+from bioprof_daemon.sources.hints import Hints
 from bioprof_daemon.sources.identity import signature
-from bioprof_daemon.sources.reader import Visit
-from bioprof_daemon.sources.tree import Tree, is_recording
+from bioprof_daemon.sources.tree import Tree
+from bioprof_daemon.sources.visit import Visit
 
 _TICK_S, _FOLLOW_S, _RETRY_S = 0.25, 2, 60
 _MIN_RESCAN_S, _RESCAN_REST = 3, 150
 """A rescan is followed by this many times its own processor time of rest."""
-_WRITES = [events.FileCreatedEvent, events.FileModifiedEvent, events.FileClosedEvent, events.FileMovedEvent]
-_ARRIVALS = [events.DirCreatedEvent, events.DirMovedEvent]
 
 _log = structlog.get_logger()
 
@@ -42,7 +37,7 @@ class _Waiting:
     grew: bool = False
 
 
-class Directory(events.FileSystemEventHandler):
+class Directory:
     def __init__(
         self,
         folder: Folder,
@@ -59,10 +54,7 @@ class Directory(events.FileSystemEventHandler):
         self._tree = Tree(folder.path, others, health.progressed)
         self._waiting: dict[bytes, _Waiting] = {}
         self._visiting: dict[bytes, _Waiting] = {}
-        self._hints: set[bytes] = set()
-        self._open: set[bytes] = set()
-        self._lock = threading.RLock()
-        self._observer: BaseObserver | None = None
+        self._hints, self._lock = Hints(), threading.RLock()
         self._watched: tuple[int, int] | None = None
         self._began = time.monotonic()
         self._errors = 0
@@ -87,12 +79,10 @@ class Directory(events.FileSystemEventHandler):
                     self._scan(self._tree.root, first)
                     rescan_at = time.monotonic() + max(_MIN_RESCAN_S, _RESCAN_REST * (time.thread_time() - began))
                     first = False
-                with self._lock:
-                    hints, self._hints = self._hints, set()
-                for path in sorted(hints):
+                for path in self._hints.take():
                     self._scan(path)
                 self._dispatch()
-        self._stop_observer()
+        self._hints.stop()
 
     def take_all(self) -> int:
         """For --once: queue every file as it is now. Returns how many needed nothing."""
@@ -103,15 +93,6 @@ class Directory(events.FileSystemEventHandler):
             self._visit(path, _Waiting("", 0, 0, (), 0), settled=True, abandoned=True)
         return len(files) - len(todo)
 
-    def on_any_event(self, event: events.FileSystemEvent) -> None:
-        path = os.fsencode(event.dest_path or event.src_path)
-        if event.is_directory or is_recording(path):
-            with self._lock:
-                self._hints.add(path)
-                self._open.discard(os.fsencode(event.src_path))
-                if isinstance(event, events.FileModifiedEvent) and not _is_old(path):
-                    self._open.add(path)
-
     def _follow_root(self) -> bool:
         """Keep the observer on whatever is mounted at the folder now. Returns whether that has changed."""
         try:
@@ -119,28 +100,18 @@ class Directory(events.FileSystemEventHandler):
             identity = (stat.st_dev, stat.st_ino) if kinds.S_ISDIR(stat.st_mode) else None
         except OSError:
             identity = None
-        self._metrics.set_state(
-            self._folder.name, "ok" if identity else "gone", "the folder isn't there; waiting for it"
-        )
+        state = "ok" if identity else "gone"
+        self._metrics.set_state(self._folder.name, state, "the folder isn't there; waiting for it")
         if identity == self._watched:
             return False
-        self._stop_observer()
+        self._hints.stop()
         self._watched = identity
         if identity:
             try:
-                observer = Observer()
-                observer.schedule(self, str(self._folder.path), recursive=True, event_filter=[*_WRITES, *_ARRIVALS])
-                observer.start()
-                self._observer = observer
+                self._hints.follow(self._folder.path)
             except OSError as error:
                 _log.warning("no file events; relying on rescans", source=self._folder.name, reason=error.strerror)
         return True
-
-    def _stop_observer(self) -> None:
-        if self._observer:
-            with suppress(OSError):
-                self._observer.stop()
-            self._observer = None
 
     def _scan(self, top: bytes, first: bool = False) -> None:
         now, seen = time.monotonic(), set()
@@ -149,8 +120,8 @@ class Directory(events.FileSystemEventHandler):
             if self._settled.get(path) != signature(stat):
                 self._notice(path, stat, now, first)
         if top == self._tree.root:  # forget what has gone, so that memory follows the folder
+            self._hints.forget_all_but(seen)
             with self._lock:
-                self._open &= seen
                 for path in self._settled.keys() - seen:
                     del self._settled[path]
 
@@ -185,7 +156,7 @@ class Directory(events.FileSystemEventHandler):
             waiting = self._waiting[path]
             quiet_s = now - waiting.changed
             abandoned = quiet_s >= max(self._settings.unfinished_s, self._settings.settle_s)
-            settled = quiet_s >= self._settings.settle_s and path not in self._open
+            settled = quiet_s >= self._settings.settle_s and not self._hints.is_open(path)
             if abandoned or settled or waiting.grew:
                 self._visit(path, waiting, settled, abandoned)
             else:
@@ -213,12 +184,3 @@ class Directory(events.FileSystemEventHandler):
             self._waiting.pop(path, None)
         visit = Visit(self._folder, Path(os.fsdecode(path)), settled, abandoned, waiting.signature, finished=finished)
         self._schedule(visit, waiting.rank)
-
-
-def _is_old(path: bytes) -> bool:
-    """Whether a modification only set the file's times or mode, as copying tools do after closing it."""
-    try:
-        stat = os.stat(path)  # noqa: PTH116 (the path is bytes)
-    except OSError:
-        return True
-    return stat.st_mtime_ns != stat.st_ctime_ns

@@ -11,13 +11,13 @@ import numpy as np
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Gap, Item, Note, Recording, Slice, short_hash
 from bioprof_daemon.settings import Microphone, Stream, zone
 from bioprof_daemon.sources import timestamps
 from bioprof_daemon.sources.connection import Block, capture, silence_limit_s
 from bioprof_model.arrays import Floats
-from bioprof_model.audio.decode import check_limits
+from bioprof_model.audio.recording import check_limits
 from bioprof_model.audio.windows import Window, cut_by_time
 from bioprof_model.errors import BioprofError
 

@@ -5,20 +5,23 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
 
-from bioprof_daemon.outputs.metrics import Metrics
+from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Item, Note, Recording, Slice, short_hash
-from bioprof_daemon.settings import Folder, Settings, zone
+from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sources import timestamps
 from bioprof_daemon.sources.identity import Body, Identities, NotYetError, open_body, signature
+from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import WINDOW_S
-from bioprof_model.audio.decode import Audio, Wav, open_audio
+from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.recording import Audio
+from bioprof_model.audio.wav import Wav
 from bioprof_model.audio.windows import Window, cut_by_time, parse_channel, resume_frame
 from bioprof_model.errors import AudioError
 from bioprof_model.files import printable
@@ -32,30 +35,6 @@ _TIME = timestamps.Start._fields
 _log = structlog.get_logger()
 
 Cutter = Callable[[Path, Audio, Recording], Iterator[list[Window]]]
-
-
-@dataclass
-class Visit:
-    folder: Folder
-    path: Path
-    settled: bool = True
-    """The file has stopped changing, so it is complete unless it looks unfinished."""
-    abandoned: bool = True
-    """It has stopped for so long that it is taken as it is."""
-    expected: str | None = None
-    """The file's signature when those two were judged. A visit may wait long for its turn."""
-    redo: Recording | None = None
-    """The analysis to replace, for `bioprof reanalyse`."""
-    finished: Callable[["Visit"], None] = lambda _: None
-    """Called once everything from this visit is stored."""
-    progressed: Callable[[], None] | None = None
-    """Called during slow steps, to show that they are moving."""
-    recording: Recording | None = None
-    """Kept up to date by the reader."""
-    deferred: bool = False
-    """Set by the reader if what the file is depends on another that is still being read."""
-    error: str | None = None
-    """Set by the reader if the system couldn't read the file, which may pass."""
 
 
 def cut_here(_path: Path, audio: Audio, recording: Recording) -> Iterator[list[Window]]:

@@ -9,8 +9,9 @@ from typing import Any
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.records import Item
-from bioprof_daemon.sources.reader import Reader, Visit
-from bioprof_model.encoders.runtime import cores
+from bioprof_daemon.sources.reader import Reader
+from bioprof_daemon.sources.visit import Visit
+from bioprof_model.machine import cores
 
 _TURN = 8
 """Items read from a file before a more urgent one may take over."""

@@ -1,6 +1,5 @@
-"""Opening the store: its version, its lock, and what happens when it is damaged or the disk is full."""
+"""Opening the store: its version, its lock, and what happens when it is damaged."""
 
-import errno
 import json
 import sqlite3
 import threading
@@ -159,20 +158,3 @@ def insert_rows(connection: sqlite3.Connection, table: str, rows: Iterable[Seque
 
 def is_damage(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
-def may_pass(error: BaseException | None) -> bool:
-    """A full disk shows as any of the first three, depending on which of SQLite's files needed the room."""
-    passing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
-    is_full = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
-    return is_full or getattr(error, "sqlite_errorcode", 0) & 0xFF in passing
-
-
-@contextmanager
-def if_room() -> Iterator[None]:
-    """Around a write that can wait for another day."""
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        if not may_pass(error):
-            raise

@@ -18,10 +18,25 @@ def insert(
     def values(seq: int, event: Event) -> tuple[Any, ...]:
         (recording, shown), window, verdict = rows[event.recording.key], event.window, event.verdict
         return (
-            *(seq, event.id, recording, window.index, window.channel, window.offset_s, window.duration_s, event.start),
-            *(int((event.start + event.recording.utc_offset_s) / 3600), verdict.kind == "known", verdict.nearest),
-            *(verdict.also, round(verdict.knownness, 4), round(verdict.threshold, 4), bundle, event.group),
-            *(event.fresh, event.speech, shown),
+            seq,
+            event.id,
+            recording,
+            window.index,
+            window.channel,
+            window.offset_s,
+            window.duration_s,
+            event.start,
+            int((event.start + event.recording.utc_offset_s) / 3600),
+            verdict.kind == "known",
+            verdict.nearest,
+            verdict.also,
+            round(verdict.knownness, 4),
+            round(verdict.threshold, 4),
+            bundle,
+            event.group,
+            event.fresh,
+            event.speech,
+            shown,
         )
 
     insert_rows(connection, "events", map(values, numbers, events))
@@ -54,15 +69,3 @@ def public(row: sqlite3.Row) -> dict[str, Any]:
         "group": row["group_id"],
         "age": "fresh" if row["fresh"] else "backlog",
     }
-
-
-def readable(event: dict[str, Any]) -> str:
-    """One line for a terminal. Control characters in a name can't move the cursor."""
-    what = event.get("label") or f"unknown (group {event['group']}, nearest {event['nearest']})"
-    what += f" + {event['also']}" if event["also"] else ""
-    where = f"{event['file']} at {event['offset_s']:g} s" if event["file"] else event["source"]
-    return harmless(f"{event['start']}  {what}  {event['knownness']:+.1f}  {where}")
-
-
-def harmless(text: str) -> str:
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

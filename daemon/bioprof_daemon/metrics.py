@@ -17,7 +17,7 @@ from bioprof_daemon.records import Event
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_model.bundle import Bundle
 from bioprof_model.errors import AudioError
-from bioprof_model.examples import BACKGROUND
+from bioprof_model.labels import BACKGROUND
 
 STATES = {
     "ok": "",

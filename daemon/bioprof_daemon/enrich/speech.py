@@ -9,7 +9,7 @@ import soxr
 from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, spectra, synthetic
 from bioprof_model.audio.windows import fill
-from bioprof_model.encoders.cpu import Network
+from bioprof_model.encoders.network import Network
 
 _RATE, _FRAME, _CONTEXT = 16_000, 512, 64
 _SPOKEN_FRAMES = 4  # an eighth of a second

@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bioprof_daemon.review.frames import Frame, unpack
+from bioprof_daemon.store.clips import group_bucket
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.frames import Frame, unpack
 from bioprof_model.arrays import Floats
 
 _LINKAGE, _STRAY_LINKAGE, _STRAY_SIZE = 0.36, 0.28, 2
@@ -77,7 +78,7 @@ class Groups:
         for group in (group for group, survivor in self._ended.items() if survivor):
             now = self.current(group)
             connection.execute("UPDATE events SET group_id = ? WHERE group_id = ?", (now, group))
-            connection.execute("UPDATE clips SET bucket = ? WHERE bucket = ?", (bucket(now), bucket(group)))
+            connection.execute("UPDATE clips SET bucket = ? WHERE bucket = ?", (group_bucket(now), group_bucket(group)))
 
     def name(self, connection: sqlite3.Connection) -> None:
         """After the events: suggest names again for the groups that have doubled."""
@@ -121,7 +122,3 @@ class Groups:
             self._sizes[-1],
         )
         del self._ids[-1], self._sizes[-1]
-
-
-def bucket(group: int) -> str:
-    return f"group {group}"

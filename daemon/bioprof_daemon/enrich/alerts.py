@@ -1,10 +1,8 @@
 """Which unknown events are worth a person's attention."""
 
 import math
-import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 from bioprof_daemon.records import Event
 from bioprof_daemon.store.database import Database
@@ -57,16 +55,3 @@ class Alerts:
             source.new_sounds_until = max(source.new_sounds_until, now) + self._cooldown_s
             self._announced = dict.fromkeys([*self._announced, group][-1000:])
         return kind
-
-
-def describe(row: sqlite3.Row) -> dict[str, Any]:
-    """A row of `alerts`, as in messages."""
-    what = "A new sound" if row["kind"] == "new_sound" else "An unknown sound"
-    return {
-        "alert": row["kind"],
-        "source": row["source"],
-        "start": row["start"],
-        "id": row["event"],
-        "group": row["group_id"],
-        "message": f"{what} (group {row['group_id']}) at {row['source']}, {row['start']}.",
-    }

@@ -1,28 +1,23 @@
 """Saving the audio of events that are worth a listen."""
 
 import shutil
-import sqlite3
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 import soundfile
 import structlog
 
+from bioprof_daemon.enrich.speech import SpeechDetector
 from bioprof_daemon.records import Event, iso, short_hash
-from bioprof_daemon.review import groups
-from bioprof_daemon.review.speech import SpeechDetector
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, Saved, clip_path, group_bucket
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import SAMPLE_RATE
-from bioprof_model.encoders.runtime import cores
+from bioprof_model.machine import cores
 
-PER_GROUP, PER_CLASS_AND_DAY = 60, 3
-"""Unreviewed clips."""
 _ASSURED = 6
 """A bucket always gets this many, which is enough to teach a class."""
 _BURST, _CLIPS_A_SECOND = 300, 2
@@ -30,18 +25,6 @@ _BURST, _CLIPS_A_SECOND = 300, 2
 _CLEARLY_BETTER = 0.25
 _REFRESH_S = 10
 _SPEECH_LABELS = ("speech", "human voice", "voice", "human")
-
-
-@dataclass(frozen=True)
-class Saved:
-    name: str
-    bucket: str
-    merit: float
-    size: int
-
-
-def clip_path(db: Database, name: str) -> Path:
-    return db.clips_dir / f"{name}.wav"
 
 
 class Clips:
@@ -71,7 +54,7 @@ class Clips:
     def _claim(self, event: Event) -> tuple[str, float] | None:
         """The bucket in which the event's clip would have a place, and its merit there."""
         if event.group:
-            bucket, merit = groups.bucket(event.group), event.likeness
+            bucket, merit = group_bucket(event.group), event.likeness
         else:
             day = iso(event.start, event.recording.utc_offset_s)[:10]
             bucket, merit = f"class {day} {event.verdict.nearest}", event.verdict.knownness
@@ -111,9 +94,3 @@ class Clips:
         except OSError as error:
             structlog.get_logger().warning("clip not saved", reason=error.strerror)
             return name, 0
-
-
-def insert(connection: sqlite3.Connection, seq: int, event: Event, clip: Saved) -> None:
-    bucket = groups.bucket(event.group) if event.group else clip.bucket  # its group may have merged since
-    row = (seq, clip.name, event.recording.key, bucket, clip.merit, clip.size)
-    connection.execute("INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, NULL)", row)

@@ -1,0 +1,80 @@
+"""Whatever FFmpeg decodes, from a file or a stream."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bioprof_model.arrays import Floats
+from bioprof_model.audio import (
+    WINDOW_S,
+)
+from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
+from bioprof_model.errors import AudioError
+
+_MAX_LOST_S = 60
+
+
+class Compressed(Audio):
+    def __init__(self, container: Any, block_s: float = WINDOW_S) -> None:
+        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+            raise AudioError("the file has no audio track that can be decoded")
+        self._container, self._stream = container, container.streams.audio[0]
+        self._stream.codec_context.thread_count = 1
+        self.rate, self.channels, self.flaw = self._stream.rate, self._stream.channels, ""
+        self._block_frames = min(round(block_s * self.rate), 2 * BLOCK_SAMPLES // max(self.channels, 1))
+        self.duration_s = float((self._stream.duration or 0) * self._stream.time_base)
+        tags = {name.lower(): text for name, text in (container.metadata | self._stream.metadata).items()}
+        self.chunks = {b"ICMT": tags.get("comment", "").encode(), b"IART": tags.get("artist", "").encode()}
+
+    def blocks(self, start: int = 0) -> Iterator[Floats]:
+        done = 0
+        for block in self._decode():
+            if done + len(block) > start:
+                yield self._finite(block[max(0, start - done) :])
+            elif self.while_skipping:
+                self.while_skipping()
+            done += len(block)
+        # An MP3's length may be a guess from its first frames.
+        if done / self.rate < self.duration_s - 0.5 and self._container.format.name != "mp3":
+            self.flaw = "truncated: the header promises more audio than the file holds"
+
+    def _decode(self) -> Iterator[Floats]:
+        import av
+
+        def converter() -> Any:
+            return av.AudioResampler("flt", self._stream.layout, self.rate, self._block_frames)
+
+        def arrays(frame: Any) -> Iterator[Floats]:
+            return (block.to_ndarray().reshape(-1, self.channels) for block in convert.resample(frame))
+
+        convert, shape, exact = converter(), None, self._container.format.name == "flac"
+        position = 0
+        for frame in self._frames():
+            # FLAC numbers its samples, so audio after a damaged stretch can keep its true time.
+            lost = frame.pts - position if exact and position and frame.pts is not None else 0
+            if lost:
+                self.flaw = "damaged: a stretch that can't be decoded was read as silence"
+            if -_MAX_LOST_S * self.rate < lost < 0:
+                continue
+            position = (frame.pts if frame.pts is not None else position) + frame.samples
+            if shape != (shape := (frame.sample_rate, frame.layout.name)) or lost:
+                yield from arrays(None)
+                convert = converter()
+                if 0 < lost <= _MAX_LOST_S * self.rate:
+                    yield np.zeros((lost, self.channels), np.float32)
+            frame.pts = None
+            yield from arrays(frame)
+        yield from arrays(None)
+
+    def _frames(self) -> Iterator[Any]:
+        import av
+
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    yield from packet.decode()
+                except av.InvalidDataError:
+                    self.flaw = "damaged: part of the audio can't be decoded"
+        except av.FFmpegError as error:
+            self.flaw = f"damaged: decoding stopped early ({error.strerror})"

@@ -1,0 +1,23 @@
+"""Choosing the runtime. Each is imported only if it is chosen."""
+
+from bioprof_model.arrays import Floats
+from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.runtime import Device, Precision, Runtime
+from bioprof_model.errors import BioprofError
+from bioprof_model.machine import has_cuda
+
+
+def open_runtime(
+    encoder: Encoder, device: Device = "auto", precision: Precision = "auto", ranges: Floats | None = None
+) -> Runtime:
+    """The fastest runtime that agrees with float32. With activation `ranges`, a CPU may use 8 bits."""
+    if device != "cpu" and encoder.runs_on_cuda and has_cuda():
+        from bioprof_model.encoders.cuda import CudaRuntime
+
+        return CudaRuntime(encoder, precision)
+    if device == "cuda":
+        reason = "no CUDA device is usable (see `nvidia-smi`)" if encoder.runs_on_cuda else "BirdNET runs on the CPU"
+        raise BioprofError(f"{reason}; leave the device at auto")
+    from bioprof_model.encoders.cpu import CpuRuntime
+
+    return CpuRuntime(encoder, precision, ranges)
