@@ -15,6 +15,7 @@ from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
+from bioprof_model.doubt import doubt
 from bioprof_model.encoders.devices import open_runtime
 from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime
 from bioprof_model.errors import AudioError
@@ -26,7 +27,6 @@ Kind: TypeAlias = Literal["known", "unknown", "background"]
 
 _ALSO_PERCENTILE = 20
 _BACKGROUND_NEIGHBOURS = 15
-_DOUBT_DEVIATIONS = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class Verdict:
 class Scorer:
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         self.bundle, self.runtime = bundle, runtime
-        self._margins = None if runtime.errors is None else self._rounding_margins(runtime.errors)
+        self._doubts = [doubt(bundle, errors) for errors in runtime.errors]
+        runtime.prepare()
 
     @classmethod
     def load(
@@ -93,7 +94,7 @@ class Scorer:
 
     def start(self, windows: Sequence[Window]) -> Callable[[], list[Verdict]]:
         """Begin on a batch, and return a function that waits for its verdicts."""
-        wait = self.runtime.start(windows, self._in_doubt)
+        wait = self.runtime.start(windows, self._doubts)
         return lambda: self._verdicts(windows, wait())
 
     def _verdicts(self, windows: Sequence[Window], heard: Heard) -> list[Verdict]:
@@ -143,24 +144,3 @@ class Scorer:
         # The threshold was set on whole windows. A view may hold no call at all, so it has to be clearer.
         bar = max(rule.threshold, self.bundle.calibration[_ALSO_PERCENTILE])
         return {int(row): labels[guess] for score, row, guess in ranked if score >= bar}
-
-    def _decisions(self, embeddings: Floats, profiles: Floats) -> Floats:
-        """[rows, 3]: how far each row is from the threshold, from its second class, and from the gate."""
-        rule = self.bundle.rule
-        cues, _ = rule.judge(embeddings, (*rule.cues, "margin"))
-        margin = cues[:, -1] if len(self.bundle.labels) > 1 else np.full(len(cues), np.inf)
-        return np.stack([rule.fusion(cues[:, :-1]) - rule.threshold, margin, self.bundle.gate(embeddings, profiles)], 1)
-
-    def _rounding_margins(self, errors: Floats) -> Floats:
-        """How far the runtime's rounding errors move each of `_decisions`, tried on the bundle's own examples."""
-        sample = self.bundle.memory[np.arange(0, len(self.bundle.memory), 1 + len(self.bundle.memory) // 96)]
-        steady = np.tile(self.bundle.gate.mean[-profile.SIZE :], (len(sample), 1))
-        moved = sample.embeddings + np.resize(errors, sample.embeddings.shape)
-        with np.errstate(invalid="ignore"):
-            changes = np.nan_to_num(self._decisions(moved, steady) - self._decisions(sample.embeddings, steady))
-        return _DOUBT_DEVIATIONS * np.sqrt(np.square(changes).mean(0))
-
-    def _in_doubt(self, embeddings: Floats, profiles: Floats) -> bool:
-        assert self._margins is not None
-        (above, lead, gate), (near, tie, edge) = self._decisions(embeddings[:, 0], profiles)[0], self._margins
-        return bool(abs(gate) < edge or (gate < 0 and (abs(above) < near or (above > 0 and lead < tie))))

@@ -1,6 +1,7 @@
 """Each encoder against an independent implementation, and the fast paths against float32."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from torchaudio.compliance import kaldi
 
 import baseline
+import running
 from bioprof_model import BioprofError
 from bioprof_model.arrays import unit
 from bioprof_model.audio.profile import profile
@@ -96,20 +98,44 @@ def test_the_embedding_id_follows_the_weights_and_not_their_place(tmp_path, tiny
 
 def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):
     encoder = open_encoder(f"birdmae:{random_weights(tmp_path / 'model', 768, 2)}")
-    ranges = quantise.measure(plan(encoder, "float32", None).graph, [encoder.features(c[None]) for c in CLIPS], 2)
+    ranges = quantise.measure(plan(encoder, "float32", None)[0].graph, [encoder.features(c[None]) for c in CLIPS], 2)
     others = [Window(made_up_clip(species, 1), RATE) for species in range(10, 18)]
     reference = exact(encoder.spec).hear(others).embeddings[:, 0]
     fast = open_runtime(encoder, "cpu", ranges=ranges)
     assert agreement(fast.hear(others).embeddings[:, 0], reference) > 0.99
-    heard_again = fast.start(others, doubt=lambda *_: True)().embeddings
-    np.testing.assert_array_equal(heard_again, open_runtime(encoder, "cpu").hear(others).embeddings)
+    for doubted in range(1, len(fast.errors) + 1):
+        doubts = [lambda _, sure=stage >= doubted: not sure for stage in range(len(fast.errors))]
+        finer = exact(encoder.spec) if doubted == len(fast.errors) else open_runtime(encoder, "cpu")
+        np.testing.assert_array_equal(fast.start(others, doubts)().embeddings, finer.hear(others).embeddings)
     assert open_runtime(encoder, "cpu", ranges=ranges / 50).precision != "int8"
 
 
-def test_a_cpu_limited_to_avx2_finds_a_path_that_is_right(inbox, state, bundle, monkeypatch):
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX2_VNNI", "AVX512_CORE"])
+def test_a_cpu_with_fewer_instructions_finds_a_path_that_is_right(inbox, state, bundle, monkeypatch, instructions):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", instructions)
     write(inbox / "a.wav", calls(0, 1, 300))
     assert [event.get("label") for event in once(inbox, state, bundle)] == ["species0", "species1", None]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 is x86's")
+def test_narrow_sums_keep_8_bits_right_without_vnni(tmp_path):
+    """The limit on instructions is read once a process. Equal weights make the largest sums."""
+    script = """
+import numpy as np
+from bioprof_model.encoders.openvino_runtime import compile_graph, ops, ov
+from bioprof_model.encoders.quantise import quantise
+x = first = ops.parameter([1, 16, 64], np.float32)
+for weight in (np.eye(64), np.ones((64, 64)), np.eye(64)):
+    x = ops.add(ops.matmul(x, ops.constant(weight.astype("f")), False, True), np.zeros((1, 1, 64), "f"))
+ranges = np.repeat(np.float32([[0], [1], [0.5]]), 64, 1)
+for narrow_sums in (False, True):
+    network = compile_graph(quantise(ov.Model([x], [first]), ranges, narrow_sums), "f32", 1)
+    print(network(np.ones((1, 16, 64), "f"))[0].mean())
+"""
+    printed = running.output(sys.executable, "-c", script, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    wide, narrow = map(float, printed.split())
+    assert narrow == pytest.approx(64, abs=0.5)
+    assert wide < 50, "the test must be able to provoke an overflow"
 
 
 def test_an_unreachable_hub_is_one_line_with_the_ways_out(tmp_path, corpus):

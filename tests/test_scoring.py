@@ -5,10 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 from bioprof_model import AudioError, BioprofError, Bundle, Scorer
 from bioprof_model.audio import synthetic
+from bioprof_model.audio.windows import Window
 from bioprof_model.bundle import STARTER
+from bioprof_model.doubt import doubt
+from bioprof_model.encoders.runtime import Heard
 from bioprof_model.files import previous, replacing
 from clips import find, load, load_all, score
 from inputs import random_weights
@@ -109,3 +113,14 @@ def test_an_interrupted_replacement_leaves_the_old_bundle(tmp_path):
     assert list(tmp_path.iterdir()) == [folder]
     folder.rename(previous(folder))
     assert Bundle.load(folder).id == Bundle.load(STARTER).id
+
+
+def test_only_a_verdict_that_rounding_could_change_is_in_doubt(bundle):
+    scorer = Scorer.load(bundle, precision="float32")
+    rule, heard = scorer.bundle.rule, scorer.runtime.hear([Window(calls(species), RATE) for species in (0, 300)])
+    known, unknown = heard.embeddings
+    errors = np.random.default_rng(0).normal(0, 1e-3 * (known - unknown).std(), (16, known.shape[1]))
+    is_close = doubt(scorer.bundle, errors)
+    edge = brentq(lambda share: rule((known + share * (unknown - known))[:1])[0][0] - rule.threshold, 0, 1)
+    blends = [Heard((known + share * (unknown - known))[None], heard.profiles[:1]) for share in (0, edge, 1)]
+    assert list(map(is_close, blends)) == [False, True, False]

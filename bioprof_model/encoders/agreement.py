@@ -10,13 +10,13 @@ from bioprof_model.audio import synthetic
 MIN_COSINE = 0.99
 """The least `agreement` with float32 that a faster precision must keep."""
 MIN_FLOAT_COSINE = 0.995
-"""Stricter for 16-bit floats, because nothing gives their embeddings a second hearing."""
+"""Stricter for 16-bit floats, because thresholds are calibrated on their embeddings."""
 
 
 @cache
-def probe() -> Floats:
+def probe(count: int = 8) -> Floats:
     """The windows on which a precision is checked. They have no part in calibrating it."""
-    return np.stack(synthetic.scenes(8, seed=1))
+    return np.stack(synthetic.scenes(count, seed=1))
 
 
 def agreement(embeddings: Floats, reference: Floats) -> float:

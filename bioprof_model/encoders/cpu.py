@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 
 from threadpoolctl import threadpool_limits
 
@@ -19,24 +20,25 @@ class CpuRuntime(Runtime):
     device = "cpu"
 
     def __init__(self, encoder: Encoder, precision: Precision, ranges: Floats | None) -> None:
-        self.encoder, self.batch_size = encoder, 4 * cores()
-        chosen = plan(encoder, precision, ranges)
-        self.precision, self.errors = chosen.name, chosen.errors
-        self._precise = Network(chosen.graph, chosen.arithmetic)
-        self._fast = Network(chosen.int8_graph, chosen.arithmetic) if chosen.int8_graph else self._precise
-        for network in (self._fast, self._precise):  # now, so that no live window waits for it
-            network.compile()
+        stages = plan(encoder, precision, ranges)
+        self.encoder, self.precision, self.batch_size = encoder, stages[0].name, 4 * cores()
+        self.errors = [stage.errors for stage in stages if stage.errors is not None]
+        self._networks = [Network(stage.graph, stage.arithmetic) for stage in stages]
         threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
         self._pool = ThreadPoolExecutor(cores(), "encoder")
 
-    def start(self, windows: Sequence[Window], doubt: Doubt | None = None) -> Callable[[], Heard]:
-        futures = [self._pool.submit(self._hear, window, doubt) for window in windows]
+    def prepare(self) -> None:
+        list(self._pool.map(Network.compile, self._networks))
+
+    def start(self, windows: Sequence[Window], doubts: Sequence[Doubt] = ()) -> Callable[[], Heard]:
+        futures = [self._pool.submit(self._hear, window, doubts) for window in windows]
         return lambda: Heard.join([future.result() for future in futures])
 
-    def _hear(self, window: Window, doubt: Doubt | None) -> Heard:
+    def _hear(self, window: Window, doubts: Sequence[Doubt]) -> Heard:
         audio = window.heard()
         features, profiles = self.encoder.features(fill(audio)[None]), profile(audio[None])
-        embeddings = self.encoder.pool(self._fast(features)[None])
-        if doubt and self._fast is not self._precise and doubt(embeddings, profiles):
-            embeddings = self.encoder.pool(self._precise(features)[None])
-        return Heard(embeddings, profiles)
+        for network, doubt in zip_longest(self._networks, doubts):
+            heard = Heard(self.encoder.pool(network(features)[None]), profiles)
+            if not (doubt and doubt(heard)):
+                break
+        return heard

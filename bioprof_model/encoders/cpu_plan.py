@@ -1,4 +1,4 @@
-"""Which precision this CPU uses for these weights. It is worked out once, by `cpu_trials`, and cached."""
+"""Which precisions this CPU uses for these weights. That is worked out once, by `cpu_trials`, and cached."""
 
 import hashlib
 import json
@@ -19,21 +19,18 @@ from bioprof_model.encoders.runtime import Precision
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import cache_dir
 
-_VERSION = 1
-NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+_GRAPH_VERSION, _TRIALS_VERSION = 1, 2
+_NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class Stage:
+    name: str
     graph: Path
     arithmetic: str
     """OpenVINO's name for the floating-point type."""
-    int8_graph: Path | None = None
     errors: Floats | None = None
-
-    @property
-    def name(self) -> str:
-        return "int8" if self.int8_graph else NAMES[self.arithmetic]
+    """Its embeddings of the probe, less float32's."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +42,14 @@ class Files:
 
     @property
     def graph(self) -> Path:
-        return cache_dir() / "runtimes" / _digest(self.encoder.id, ov.get_version(), _VERSION) / "float32.xml"
+        digest = _digest(self.encoder.id, ov.get_version(), _GRAPH_VERSION)
+        return cache_dir() / "runtimes" / digest / "float32.xml"
 
     @property
     def float_trial(self) -> Path:
         cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-        return self.graph.with_name(f"float-{_digest(cpu, os.environ.get('ONEDNN_MAX_CPU_ISA'))}.json")
+        digest = _digest(cpu, os.environ.get("ONEDNN_MAX_CPU_ISA"), _TRIALS_VERSION)
+        return self.graph.with_name(f"float-{digest}.json")
 
     @property
     def int8_trial(self) -> Path:
@@ -58,7 +57,8 @@ class Files:
         return self.graph.with_name(f"int8-{_digest(self.float_trial.name, self.ranges.tobytes().hex())}.json")
 
 
-def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> Plan:
+def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> list[Stage]:
+    """From the fastest precision down to float32."""
     files = Files(encoder, ranges if precision == "auto" else None)
     last = files.float_trial if files.ranges is None else files.int8_trial
     if not last.exists():
@@ -66,12 +66,15 @@ def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> Plan:
         with FileLock(last.with_name("lock")):
             if not last.exists():
                 _run_trials(files)
-    if precision == "float32":
-        return Plan(files.graph, "f32")
-    arithmetic = json.loads(files.float_trial.read_bytes())["chosen"]
-    if files.ranges is None or not (trial := json.loads(last.read_bytes()))["chosen"]:
-        return Plan(files.graph, arithmetic)
-    return Plan(files.graph, arithmetic, last.with_suffix(".xml"), np.array(trial["errors"], np.float32))
+    stages = [Stage("float32", files.graph, "f32")]
+    floats = json.loads(files.float_trial.read_bytes())
+    if precision == "auto" and (arithmetic := floats["chosen"]) != "f32":
+        stages.insert(0, Stage(_NAMES[arithmetic], files.graph, arithmetic, np.array(floats["errors"], np.float32)))
+    if files.ranges is not None and (int8 := json.loads(last.read_bytes()))["chosen"]:
+        stages.insert(
+            0, Stage("int8", last.with_suffix(".xml"), floats["chosen"], np.array(int8["errors"], np.float32))
+        )
+    return stages
 
 
 def _run_trials(files: Files) -> None:

@@ -20,13 +20,15 @@ from bioprof_model.files import replacing
 from bioprof_model.machine import cores
 
 _MIN_GAIN = 1.15
+_PROBES = 16
+"""More than the check needs, because their errors also say which verdicts are in doubt."""
 _KEPT_INT8_GRAPHS = 4
 
 
 class Trials:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._features = [np.ascontiguousarray(files.encoder.features(audio[None])) for audio in probe()]
+        self._features = [np.ascontiguousarray(files.encoder.features(audio[None])) for audio in probe(_PROBES)]
 
     def floats(self) -> None:
         if not self._files.graph.exists():
@@ -38,18 +40,16 @@ class Trials:
             embeddings, seconds = self._try(self._files.graph, arithmetic, reference)
             cosine = result["cosines"][arithmetic] = agreement(embeddings, reference)
             if cosine >= MIN_FLOAT_COSINE and seconds * _MIN_GAIN < result["seconds"]:
-                result |= {"chosen": arithmetic, "seconds": seconds}
+                result |= {"chosen": arithmetic, "seconds": seconds, "errors": (embeddings - reference).tolist()}
         _write(self._files.float_trial, result | {"reference": reference.tolist()})
 
     def int8(self, ranges: Floats) -> None:
         floats = json.loads(self._files.float_trial.read_bytes())
         reference, path = np.array(floats["reference"]), self._files.int8_trial
-        # Without VNNI, pairs of 8-bit products are summed in 16 bits, which only 7-bit weights can't overflow.
-        for weight_limit in (127, 63):
-            graph = quantise(core.read_model(self._files.graph), ranges, weight_limit)
-            embeddings, seconds = self._try(graph, floats["chosen"], reference)
-            if (cosine := agreement(embeddings, reference)) >= MIN_COSINE:
-                break
+        graphs = (quantise(core.read_model(self._files.graph), ranges, narrow_sums) for narrow_sums in (False, True))
+        tried = ((graph, *self._try(graph, floats["chosen"], reference)) for graph in graphs)
+        graph, embeddings, seconds = min(tried, key=lambda trial: float(np.square(trial[1] - reference).sum()))
+        cosine = agreement(embeddings, reference)
         if chosen := cosine >= MIN_COSINE and seconds * _MIN_GAIN < floats["seconds"]:
             _save(graph, path.with_suffix(".xml"))
         errors = (embeddings - reference).round(5).tolist()

@@ -55,7 +55,7 @@ class CudaRuntime(Runtime):
         self.precision = str(self._dtype).removeprefix("torch.")
         self.hear([Window(probe()[0], SAMPLE_RATE)] * self.batch_size)
 
-    def start(self, windows: Sequence[Window], doubt: Doubt | None = None) -> Callable[[], Heard]:
+    def start(self, windows: Sequence[Window], doubts: Sequence[Doubt] = ()) -> Callable[[], Heard]:
         waits, done = [], 0
         while done < len(windows):
             size = self.batch_size

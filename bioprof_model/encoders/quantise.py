@@ -2,16 +2,42 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
+from bioprof_model.arrays import Floats, Ints
 from bioprof_model.encoders.openvino_runtime import compile_graph, core, ops, ov
 
 _MIGRATION = 0.55
 """How much of the difference between channels' ranges moves from the activations to the weights."""
-_HEADROOM = 1.05
+
+
+class _Allowance(NamedTuple):
+    headroom: float
+    """Multiplies each channel's range, which was measured on only a few windows."""
+    spare: float
+    """This share of the layer's median range is added: a channel that was quiet in calibration may not stay so."""
+    outliers: float
+    """The share of channels that may have coarse steps without making the others' coarse too."""
+    copies: int
+    """Channels that are added to share those outliers' large weights."""
+
+
+_USUAL, _AFTER_GELU = _Allowance(1.05, 0.15, 0, 0), _Allowance(1.35, 0.6, 0.01, 64)
+
+
+class _Layer(NamedTuple):
+    """The output is `(whole * scale) @ levels + bias`, where the levels are `(input - base) / step`, from 0 to 255."""
+
+    base: Floats
+    step: Floats
+    whole: Ints
+    scale: Floats
+    bias: Floats
+
+    def with_outputs(self, rows: Ints) -> "_Layer":
+        return self._replace(whole=self.whole[rows], scale=self.scale[rows], bias=self.bias[rows])
 
 
 def measure(file: Path, features: Iterable[Floats], workers: int) -> Floats:
@@ -32,30 +58,95 @@ def measure(file: Path, features: Iterable[Floats], workers: int) -> Floats:
     return np.stack([ranges[:, 0].min(0), ranges[:, 1].max(0), ranges[:, 2].mean(0)])
 
 
-def quantise(graph: Any, ranges: Floats, weight_limit: int) -> Any:
-    """A copy of `graph` whose layers multiply unsigned 8-bit inputs by weights within +-`weight_limit`."""
-    graph = graph.clone()
-    layers = _layers(graph)
-    ends = np.cumsum([layer.input_value(0).shape[-1] for layer in layers])
-    for layer, (low, high, mean) in zip(layers, np.split(ranges, ends[:-1], axis=1), strict=True):
-        weight = layer.input_value(1).get_node().data
-        span = np.maximum(high - low, 1e-4) * _HEADROOM
-        step = span**_MIGRATION / (np.sqrt(np.square(weight).mean(0)) + 1e-8) ** (1 - _MIGRATION)
-        step = (step * (span / step).max() / 255).astype(np.float32)
-        # Spare levels go to both sides, in proportion; zero stays exact, for GELU's many near-zeros.
-        base = (np.round((low - (255 * step - span) * np.abs(low) / (np.abs(low) + np.abs(high) + 1e-8)) / step)) * step
-        scale = np.abs(weight * step).max(1, keepdims=True) / weight_limit + np.float32(1e-20)
-        whole = np.round(weight * step / scale).astype(np.int8)
-        # The bias takes up the offset, and the mean error that rounding the weights would leave.
-        correction = weight @ mean - (whole * scale) @ ((mean - base) / step)
+def quantise(graph: Any, ranges: Floats, narrow_sums: bool) -> Any:
+    """A copy of `graph` whose layers multiply unsigned 8-bit inputs by signed 8-bit weights.
 
-        limits = base[None, None], (base + 255 * step)[None, None], np.float32(0), np.float32(255)
-        levels = ops.fake_quantize(layer.input_value(0), *limits, 256)
-        product = ops.matmul(levels, ops.multiply(ops.convert(ops.constant(whole), "f32"), scale), False, True)
-        addition = next(iter(layer.output(0).get_target_inputs())).get_node()
-        (bias,) = (value.get_node().data for value in addition.input_values() if _is_constant(value))
-        addition.output(0).replace(ops.add(product, (bias + correction).astype(np.float32)).output(0))
+    Without VNNI, a CPU adds each two neighbouring products in 16 bits. With `narrow_sums` those can't overflow.
+    """
+    graph = graph.clone()
+    nodes = _layers(graph)
+    ends = np.cumsum([node.input_value(0).shape[-1] for node in nodes])
+    layers: list[_Layer] = []
+    for node, own in zip(nodes, np.split(ranges, ends[:-1], axis=1), strict=True):
+        weight = node.input_value(1).get_node().data
+        (bias,) = (value.get_node().data.ravel() for value in _next(node).input_values() if _is_constant(value))
+        allowance = _AFTER_GELU if node.input_value(0).get_node().get_type_name() == "Gelu" else _USUAL
+        base, step = _grid(weight, own, allowance)
+        channels = _spread(np.linalg.norm(weight * step, axis=0), allowance.copies)
+        if allowance.copies:  # the layer before makes them
+            layers[-1] = layers[-1].with_outputs(channels)
+        shares = (weight * step / np.bincount(channels))[:, channels]
+        whole, scale = _round(shares, narrow_sums)
+        # The bias takes up the offset, and the mean error that rounding the weights would leave.
+        mean = own[2]
+        bias = bias + weight @ mean - (whole * scale[:, None]) @ ((mean - base) / step)[channels]
+        layers.append(_Layer(base[channels], step[channels], whole, scale, bias))
+    image = None
+    for node, layer in zip(nodes, layers, strict=True):
+        image = _substitute(node, layer, image, is_last=node is nodes[-1])
     return graph
+
+
+def _grid(weight: Floats, ranges: Floats, allowance: _Allowance) -> tuple[Floats, Floats]:
+    """Each input channel's lowest level, and its step."""
+    low, high, mean = ranges
+    below, above = (x * allowance.headroom + np.median(x) * allowance.spare + 1e-4 for x in (mean - low, high - mean))
+    span = below + above
+    shape = span**_MIGRATION / (np.sqrt(np.square(weight).mean(0)) + 1e-8) ** (1 - _MIGRATION)
+    step = np.maximum(shape * np.quantile(span / shape, 1 - allowance.outliers), span) / 255
+    # Spare levels go to both sides, in proportion; zero stays exact, for GELU's many near-zeros.
+    return np.round((mean - 255 * step * below / span) / step) * step, step
+
+
+def _spread(sizes: Floats, copies: int) -> Ints:
+    """Every channel once, then `copies` more of those with the largest weights, which would set all others' scale."""
+    counts = np.ones(len(sizes), int)
+    for _ in range(copies):
+        counts[(sizes / counts).argmax()] += 1
+    channels = np.arange(len(sizes))
+    return np.concatenate([channels, np.repeat(channels, counts - 1)])
+
+
+def _round(weight: Floats, narrow_sums: bool) -> tuple[Ints, Floats]:
+    """Whole numbers, and each row's scale. A narrow pair rounds to 128 at most, and 128 * 255 fits in 16 bits."""
+    largest = np.abs(weight).max(1)
+    if narrow_sums:
+        largest = np.maximum(largest, np.abs(np.add.reduceat(weight, range(0, weight.shape[1], 2), axis=1)).max(1))
+    scale = largest / 127 + 1e-20
+    return np.round(weight / scale[:, None]).astype(np.int8), scale
+
+
+def _substitute(node: Any, layer: _Layer, image: Any, is_last: bool) -> Any:
+    """As a 1 x 1 convolution: OpenVINO has no quick 8-bit matrix product for AVX2, and this is no slower elsewhere.
+
+    A GELU's output stays an image, which lets OpenVINO fuse it with its convolution. It is returned, to be passed in
+    as the next layer's `image`.
+    """
+
+    def levels(source: Any, shape: tuple[int, ...]) -> Any:
+        low, high = (x.astype(np.float32).reshape(shape) for x in (layer.base, layer.base + 255 * layer.step))
+        return ops.fake_quantize(source, low, high, np.float32(0), np.float32(255), 256)
+
+    views, tokens, _ = node.output(0).shape
+    if image is None:
+        pixels = ops.reshape(levels(node.input_value(0), (1, 1, -1)), [1, 1, views * tokens, -1], False)
+        image = ops.transpose(pixels, [0, 3, 1, 2])
+    else:
+        image = levels(image, (1, -1, 1, 1))
+    kernel = ops.convert(ops.constant(layer.whole[:, :, None, None]), "f32")
+    kernel = ops.multiply(kernel, layer.scale.astype(np.float32).reshape(-1, 1, 1, 1))
+    image = ops.convolution(image, kernel, [1, 1], [0, 0], [0, 0], [1, 1])
+    image, replaced = ops.add(image, layer.bias.astype(np.float32).reshape(1, -1, 1, 1)), _next(node)
+    if _next(replaced).get_type_name() == "Gelu":
+        image, replaced = ops.gelu(image, "erf"), _next(replaced)
+        if not is_last:
+            return image
+    replaced.output(0).replace(ops.reshape(ops.transpose(image, [0, 2, 3, 1]), [views, tokens, -1], False).output(0))
+    return None
+
+
+def _next(node: Any) -> Any:
+    return next(iter(node.output(0).get_target_inputs())).get_node()
 
 
 def _layers(graph: Any) -> list[Any]:

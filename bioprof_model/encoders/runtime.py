@@ -12,8 +12,6 @@ from bioprof_model.encoders.base import Encoder
 
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
 Precision: TypeAlias = Literal["auto", "float32"]
-Doubt: TypeAlias = Callable[[Floats, Floats], bool]
-"""Given one window's embeddings and profile: is its verdict close enough for rounding to change it?"""
 
 
 class Heard(NamedTuple):
@@ -26,17 +24,27 @@ class Heard(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+Doubt: TypeAlias = Callable[[Heard], bool]
+"""Given one window: is its verdict so close that rounding may have decided it?"""
+
+
 class Runtime(ABC):
     encoder: Encoder
     device: str
     precision: str
     batch_size: int
-    errors: Floats | None = None
-    """Sample differences from float32 embeddings, where they are large enough for `doubt` to be asked."""
+    errors: Sequence[Floats] = ()
+    """For each precision that has a finer one behind it, fastest first: sample differences from float32 embeddings."""
+
+    def prepare(self) -> None:  # noqa: B027 (a runtime may have nothing to do)
+        """Load now what would be loaded at first use, so that no live window waits for it."""
 
     @abstractmethod
-    def start(self, windows: Sequence[Window], doubt: Doubt | None = None) -> Callable[[], Heard]:
-        """Begin on a batch, and return a function that waits for it. Windows in `doubt` are heard again, precisely."""
+    def start(self, windows: Sequence[Window], doubts: Sequence[Doubt] = ()) -> Callable[[], Heard]:
+        """Begin on a batch, and return a function that waits for it.
+
+        `doubts` has one for each of `errors`, or none. A window in doubt is heard again at the next precision.
+        """
 
     def hear(self, windows: Sequence[Window]) -> Heard:
         return self.start(windows)()

@@ -79,5 +79,5 @@ def activation_ranges(embedder: Embedder, clips: Sequence[Clip]) -> Floats | Non
         audio = [fill(next(windows_of([clip]))[1].heard()) for clip in chosen[:_RANGE_CLIPS]]
         audio += [np.zeros(WINDOW_SAMPLES, np.float32), *synthetic.scenes(3, seed=2)]
         features = (np.ascontiguousarray(encoder.features(window[None])) for window in audio)
-        embedder.cache.put(key, measure(plan(encoder, "float32", None).graph, features, cores()))
+        embedder.cache.put(key, measure(plan(encoder, "float32", None)[0].graph, features, cores()))
     return embedder.cache.get(key)
