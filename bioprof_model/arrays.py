@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
+Samples: TypeAlias = NDArray[Any]
+"""Audio: floats in [-1, 1], or 16-bit PCM."""
 Bools: TypeAlias = NDArray[np.bool_]
 Tensor: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""

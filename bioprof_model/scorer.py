@@ -1,5 +1,6 @@
 """The one way from windows to verdicts, shared by the daemon, the cluster and the Python API."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,13 +13,14 @@ from numpy.typing import ArrayLike
 from bioprof_model.arrays import Floats, unit
 from bioprof_model.audio import WINDOW_S, profile
 from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.many import windows_of_files
 from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
 from bioprof_model.doubt import doubt
 from bioprof_model.encoders.devices import open_runtime
 from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime
-from bioprof_model.errors import AudioError
+from bioprof_model.errors import AudioError, UsageError
 from bioprof_model.examples import Examples
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.overlap import overlapped
@@ -72,6 +74,34 @@ class Scorer:
         """Yield a verdict for each window, reading the file as it goes."""
         with open_audio(Path(path)) as audio:
             yield from self.score(cut(audio.blocks(), audio.rate, hop_s=hop_s, channel=channel))
+
+    def score_files(
+        self,
+        paths: Iterable[str | Path],
+        *,
+        hop_s: float = WINDOW_S,
+        channel: Channel = "mix",
+        on_error: Callable[[Path, Exception], None] | None = None,
+    ) -> Iterator[tuple[Path, Verdict]]:
+        """As `score_file` for each in turn, but short files share batches. Without `on_error`, a bad file ends it."""
+        if isinstance(paths, str | Path):
+            raise UsageError("score_files takes a list of paths; use score_file for one")
+        owners, fatal = deque[Path](), list[Exception]()
+
+        def windows() -> Iterator[Window]:
+            for path, found in windows_of_files(map(Path, paths), hop_s, channel):
+                if isinstance(found, Window):
+                    owners.append(path)
+                    yield found
+                elif on_error:
+                    on_error(path, found)
+                else:
+                    fatal.append(found)  # the verdicts before it come first
+                    return
+
+        yield from ((owners.popleft(), verdict) for verdict in self.score(windows()))
+        if fatal:
+            raise fatal[0]
 
     def score_array(
         self, samples: ArrayLike, rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix"

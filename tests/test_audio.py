@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from bioprof_model import AudioError
 from bioprof_model.audio import WINDOW_SAMPLES, resampling
 from bioprof_model.audio.decode import open_audio
-from bioprof_model.audio.windows import cut, cut_by_time, fill, resume_frame
+from bioprof_model.audio.windows import as_floats, cut, cut_by_time, fill, resume_frame
 from support import RATE, calls, chunk, comment, pcm, wav_bytes, write
 
 SOUND = calls(0, 1)[: 10 * RATE]
@@ -20,7 +20,7 @@ SOUND = calls(0, 1)[: 10 * RATE]
 
 def decode(path, start=0):
     with open_audio(path) as audio:
-        return np.concatenate(list(audio.blocks(start))), audio
+        return as_floats(np.concatenate(list(audio.blocks(start)))), audio
 
 
 def tone(rate, seconds=10):

@@ -8,5 +8,6 @@ MIN_RATE, MAX_RATE = 4_000, 768_000
 MAX_CHANNELS = 64
 MAX_DURATION_S = 31 * 24 * 3600
 
-SUFFIXES = frozenset({".wav", ".rf64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a"})
+WAV_SUFFIXES = frozenset({".wav", ".rf64"})
+SUFFIXES = WAV_SUFFIXES | {".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a"}
 PROPRIETARY_SUFFIXES = frozenset({".w4v", ".wac"})

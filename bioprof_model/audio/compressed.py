@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from bioprof_model.arrays import Floats
-from bioprof_model.audio import (
-    WINDOW_S,
-)
+from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
 from bioprof_model.errors import AudioError
 
@@ -40,15 +38,7 @@ class Compressed(Audio):
             self.flaw = "truncated: the header promises more audio than the file holds"
 
     def _decode(self) -> Iterator[Floats]:
-        import av
-
-        def converter() -> Any:
-            return av.AudioResampler("flt", self._stream.layout, self.rate, self._block_frames)
-
-        def arrays(frame: Any) -> Iterator[Floats]:
-            return (block.to_ndarray().reshape(-1, self.channels) for block in convert.resample(frame))
-
-        convert, shape, exact = converter(), None, self._container.format.name == "flac"
+        converter, shape, exact = self._converter(), None, self._container.format.name == "flac"
         position = 0
         for frame in self._frames():
             # FLAC numbers its samples, so audio after a damaged stretch can keep its true time.
@@ -58,14 +48,17 @@ class Compressed(Audio):
             if -_MAX_LOST_S * self.rate < lost < 0:
                 continue
             position = (frame.pts if frame.pts is not None else position) + frame.samples
-            if shape != (shape := (frame.sample_rate, frame.layout.name)) or lost:
-                yield from arrays(None)
-                convert = converter()
+            if shape != (shape := (frame.sample_rate, frame.layout.name, frame.format.name)) or lost:
+                yield from converter.finish()
+                converter = self._converter()
                 if 0 < lost <= _MAX_LOST_S * self.rate:
                     yield np.zeros((lost, self.channels), np.float32)
             frame.pts = None
-            yield from arrays(frame)
-        yield from arrays(None)
+            yield from converter.add(frame)
+        yield from converter.finish()
+
+    def _converter(self) -> "_Converter":
+        return _Converter(self._stream.layout, self.rate, self._block_frames)
 
     def _frames(self) -> Iterator[Any]:
         import av
@@ -78,3 +71,24 @@ class Compressed(Audio):
                     self.flaw = "damaged: part of the audio can't be decoded"
         except av.FFmpegError as error:
             self.flaw = f"damaged: decoding stopped early ({error.strerror})"
+
+
+class _Converter:
+    """Like frames to blocks of floats. Converting each frame by itself would take half as long again as decoding."""
+
+    def __init__(self, layout: Any, rate: int, block_frames: int) -> None:
+        import av
+
+        self._waiting, self._resampler = av.AudioFifo(), av.AudioResampler("flt", layout, rate)
+        self._block_frames = block_frames
+
+    def add(self, frame: Any) -> list[Floats]:
+        self._waiting.write(frame)
+        return self._convert(self._waiting.read_many(self._block_frames))
+
+    def finish(self) -> list[Floats]:
+        return self._convert([*self._waiting.read_many(self._block_frames, partial=True), None])
+
+    def _convert(self, frames: list[Any]) -> list[Floats]:
+        blocks: list[Any] = [block for frame in frames for block in self._resampler.resample(frame)]
+        return [block.to_ndarray().reshape(block.samples, -1) for block in blocks]

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bioprof_model.audio import (
-    PROPRIETARY_SUFFIXES,
-    riff,
-)
+from bioprof_model.audio import PROPRIETARY_SUFFIXES, riff
 from bioprof_model.audio.compressed import Compressed
 from bioprof_model.audio.recording import Audio, check_limits
 from bioprof_model.audio.wav import Wav

@@ -5,13 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
-from bioprof_model.audio import (
-    MAX_CHANNELS,
-    MAX_DURATION_S,
-    MAX_RATE,
-    MIN_RATE,
-)
+from bioprof_model.arrays import Floats, Samples
+from bioprof_model.audio import MAX_CHANNELS, MAX_DURATION_S, MAX_RATE, MIN_RATE
 from bioprof_model.errors import AudioError
 
 BLOCK_SAMPLES = 1 << 20
@@ -35,8 +30,11 @@ class Audio(ABC):
     """Called again and again on the way to `start`, which takes minutes deep in a long compressed file."""
 
     @abstractmethod
-    def blocks(self, start: int = 0) -> Iterator[Floats]:
-        """Yield [frames, channels] float32 in [-1, 1], from frame `start` on."""
+    def blocks(self, start: int = 0) -> Iterator[Samples]:
+        """Yield [frames, channels] from frame `start` on: float32, but for 16-bit mono, which most recorders write.
+
+        That stays as it is in the file, so that a GPU's host has a third of the bytes to move.
+        """
 
     def _finite(self, block: Floats) -> Floats:
         if not (block.min() > -1e6 and block.max() < 1e6):

@@ -6,19 +6,15 @@ from typing import BinaryIO
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
-from bioprof_model.audio import (
-    WINDOW_S,
-    riff,
-    triggered,
-)
+from bioprof_model.arrays import Samples
+from bioprof_model.audio import WINDOW_S, riff, triggered
 from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
 from bioprof_model.errors import AudioError
 
 
 class Wav(Audio):
     def __init__(self, file: BinaryIO, layout: riff.Layout) -> None:
-        self._file, self.layout = file, layout
+        self.file, self.layout = file, layout
         self.rate, self.channels, self.chunks, self.flaw = layout.rate, layout.channels, layout.chunks, layout.flaw
         self.frame_bytes = layout.sample_bytes * layout.channels
         frames = layout.data_bytes // self.frame_bytes
@@ -35,7 +31,7 @@ class Wav(Audio):
             total += frames
         return self.duration_s
 
-    def blocks(self, start: int = 0) -> Iterator[Floats]:
+    def blocks(self, start: int = 0) -> Iterator[Samples]:
         """Blocks end where windows do, if they can, which saves copying them together."""
         step, window = 2 * BLOCK_SAMPLES // self.channels, WINDOW_S * self.rate
         step = step // window * window or step
@@ -44,15 +40,15 @@ class Wav(Audio):
                 at = max(start, boundary)
                 count = min(boundary + step, frames) - at
                 if offset is None:
-                    yield np.zeros((count, 1), np.float32)
+                    yield np.zeros((count, 1), np.int16)
                     continue
-                data = os.pread(self._file.fileno(), count * self.frame_bytes, offset + at * self.frame_bytes)
+                data = os.pread(self.file.fileno(), count * self.frame_bytes, offset + at * self.frame_bytes)
                 if len(data) < count * self.frame_bytes:
                     raise AudioError("the file shrank while it was being read")
                 yield self._samples(data).reshape(count, self.channels)
             start = max(0, start - frames)
 
-    def _samples(self, data: bytes) -> Floats:
+    def _samples(self, data: bytes) -> Samples:
         width = self.layout.sample_bytes
         if self.layout.encoding == riff.FLOAT:
             return self._finite(np.frombuffer(data, f"<f{width}")).astype(np.float32, copy=False)
@@ -62,4 +58,6 @@ class Wav(Audio):
             whole = np.ndarray((len(data) // 3,), "<i4", b"\0" + data, strides=(3,)) >> 8
         else:
             whole = np.frombuffer(data, f"<i{width}")
+        if self.frame_bytes == width == 2:
+            return whole
         return np.multiply(whole, 2.0 ** (1 - 8 * width), dtype=np.float32)

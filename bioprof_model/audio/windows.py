@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import soxr
 
-from bioprof_model.arrays import Floats
+from bioprof_model.arrays import Floats, Samples, Tensor, namespace
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES
 from bioprof_model.errors import AudioError, UsageError
 
@@ -24,12 +24,13 @@ MIN_TAIL_S = 0.05
 """A shorter remainder is codec padding or a recorder's overrun, less than a third of an encoder patch."""
 MIN_LOOP_S = 2.0
 """A shorter tail takes the audio before it along, because a fast loop is a sound of its own."""
+_PCM_STEP = np.float32(1 / 32768)
 _FADE_SAMPLES = SAMPLE_RATE // 50
 
 
 @dataclass(frozen=True)
 class Window:
-    audio: Floats
+    audio: Samples
     """Mono, at `rate`. Shorter than 8 s only at the end of a recording."""
     rate: int
     index: int = 0
@@ -44,8 +45,14 @@ class Window:
 
     def heard(self) -> Floats:
         """The audio at 32 kHz, without the recorder's constant offset."""
-        audio = self.audio - self.audio.mean()
+        audio = as_floats(self.audio)
+        audio = audio - audio.mean()
         return audio if self.rate == SAMPLE_RATE else soxr.resample(audio, self.rate, SAMPLE_RATE)[:WINDOW_SAMPLES]
+
+
+def as_floats(samples: Tensor) -> Tensor:
+    """Both libraries make float32 of int16 times this."""
+    return samples * _PCM_STEP if samples.dtype == namespace(samples).int16 else samples
 
 
 def parse_channel(value: object) -> Channel:
@@ -69,13 +76,13 @@ def fill(audio: Floats) -> Floats:
     return np.concatenate([audio[:end], np.resize(cycle, WINDOW_SAMPLES - end)])
 
 
-def cut(blocks: Iterable[Floats], rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Window]:
+def cut(blocks: Iterable[Samples], rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Window]:
     """Cut [frames, channels] blocks into windows. What the whole ones leave unheard comes last, as a partial one."""
     return chain.from_iterable(cut_by_time(blocks, rate, hop_s, channel))
 
 
 def cut_by_time(
-    blocks: Iterable[Floats], rate: int, hop_s: float, channel: Channel, first: int = 0
+    blocks: Iterable[Samples], rate: int, hop_s: float, channel: Channel, first: int = 0
 ) -> Iterator[list[Window]]:
     """As `cut`, with each time's channels together, from window number `first`.
 
@@ -85,7 +92,7 @@ def cut_by_time(
         raise UsageError(f"the hop must be from 1 to {WINDOW_S} s, so that no audio goes unheard")
     size, hop = WINDOW_S * rate, round(hop_s * rate)
     index, end, numbers = first, resume_frame(first, rate, hop_s), [0]
-    held: deque[tuple[int, Floats]] = deque()  # each block's first frame, and its [tracks, frames]
+    held: deque[tuple[int, Samples]] = deque()  # each block's first frame, and its [tracks, frames]
 
     def windows(start: int, stop: int) -> list[Window]:
         parts = [
@@ -114,7 +121,7 @@ def resume_frame(index: int, rate: int, hop_s: float) -> int:
     return max(0, index * round(hop_s * rate) - round(MIN_LOOP_S * rate))
 
 
-def _tracks(block: Floats, channel: Channel) -> tuple[list[int], Floats]:
+def _tracks(block: Samples, channel: Channel) -> tuple[list[int], Samples]:
     """The channel numbers to analyse, and their samples as [tracks, frames]."""
     count = block.shape[1]
     if channel == "each":

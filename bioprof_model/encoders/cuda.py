@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,47 +10,35 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from threadpoolctl import threadpool_limits
 
-from bioprof_model.arrays import Floats
+from bioprof_model.arrays import Floats, Samples
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES, resampling
 from bioprof_model.audio.profile import profile
-from bioprof_model.audio.windows import Window, fill
+from bioprof_model.audio.windows import Window, as_floats, fill
 from bioprof_model.encoders.agreement import MIN_FLOAT_COSINE, agreement, probe
 from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.card import Card, Forward
 from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime
 from bioprof_model.errors import BioprofError
 from bioprof_model.machine import cores
 
 _BATCH, _SMALL_BATCH = 64, 4
+_HOST_THREADS = 4
+"""For copying, and for the head. More would spin on the decoders' cores."""
 
-
-class Graph:
-    """A function of a batch of one size, captured so that it is launched with a single call."""
-
-    def __init__(self, function: Callable[[torch.Tensor], tuple[torch.Tensor, ...]], size: int) -> None:
-        self._input = torch.zeros(size, WINDOW_SAMPLES, device="cuda")
-        function(self._input)  # plans and constants are made outside the capture
-        torch.cuda.synchronize()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-            self._outputs = function(self._input)
-
-    def __call__(self, audio: torch.Tensor) -> list[torch.Tensor]:
-        """Rows are independent, so those left over from an earlier batch do no harm."""
-        self._input[: len(audio)] = audio
-        self._graph.replay()
-        return [output[: len(audio)].to("cpu", non_blocking=True) for output in self._outputs]
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)  # we only read them
 
 
 class CudaRuntime(Runtime):
     device = "cuda"
 
-    def __init__(self, encoder: Encoder, precision: Precision) -> None:
-        self.encoder, self.batch_size = encoder, _BATCH
-        self._pool, self._copies = ThreadPoolExecutor(min(8, cores()), "encoder"), torch.cuda.Stream()
-        threadpool_limits(min(4, cores()), "blas")  # for the head; more would spin on the decoders' cores
-        self._graphs: dict[int, Graph] = {}
+    def __init__(self, encoder: Encoder, precision: Precision, card: Card) -> None:
+        self.encoder, self.batch_size, self._card = encoder, _BATCH, card
+        self._pool = ThreadPoolExecutor(min(8, cores()), "encoder")
+        threadpool_limits(min(_HOST_THREADS, cores()), "blas")
+        torch.set_num_threads(min(_HOST_THREADS, cores()))
+        self._graphs: dict[int, Forward] = {}
         try:
-            self._network, self._dtype = self._choose(encoder.network().cuda(), precision)
+            self._network, self._dtype = self._choose(encoder.network().to(card.device), precision)
         except torch.OutOfMemoryError as error:
             raise _out_of_memory() from error
         self.precision = str(self._dtype).removeprefix("torch.")
@@ -68,14 +57,12 @@ class CudaRuntime(Runtime):
                 self.batch_size //= 2
                 logging.getLogger(__name__).warning("the GPU is short of memory; batches are now %d", self.batch_size)
             if self.batch_size < size:  # only now has the traceback let go of the failed batch
-                torch.cuda.synchronize()
-                self._graphs.clear()
-                torch.cuda.empty_cache()
+                self._card.release(self._graphs)
         return lambda: Heard.join([wait() for wait in waits])
 
     def _choose(self, network: torch.nn.Module, precision: Precision) -> tuple[torch.nn.Module, torch.dtype]:
         """The first half precision that agrees with float32 on this card."""
-        features = self.encoder.features(torch.from_numpy(probe()).cuda())
+        features = self.encoder.features(torch.from_numpy(probe()).to(self._card.device))
 
         def embed(candidate: torch.nn.Module, dtype: torch.dtype) -> Floats:
             parts = candidate(features.to(dtype)).float().cpu().numpy()
@@ -94,14 +81,13 @@ class CudaRuntime(Runtime):
     def _launch(self, windows: Sequence[Window]) -> Callable[[], Heard]:
         size = min(self.batch_size, _SMALL_BATCH if len(windows) <= _SMALL_BATCH else _BATCH)
         if size not in self._graphs:
-            self._graphs[size] = Graph(self._forward, size)
+            self._graphs[size] = self._card.capture(self._forward, size)
         audio, partial_profiles = self._upload(windows)
         parts, profiles = self._graphs[size](audio)
-        finished = torch.cuda.Event(blocking=True)
-        finished.record()
+        finish = self._card.mark()
 
         def wait() -> Heard:
-            finished.synchronize()
+            finish()
             heard = Heard(self.encoder.pool(parts.numpy().copy()), profiles.numpy().copy())
             for row, own in partial_profiles.items():
                 heard.profiles[row] = own
@@ -110,30 +96,34 @@ class CudaRuntime(Runtime):
         return wait
 
     def _upload(self, windows: Sequence[Window]) -> tuple[torch.Tensor, dict[int, Floats]]:
-        """The batch at 32 kHz on the device, and the profiles of the windows that had to be filled."""
-        by_rate = defaultdict(list)
+        """The batch at 32 kHz on the device, and the profiles of the windows that the host had to prepare."""
+        odd = [row for row, window in enumerate(windows) if not _suits_device(window)]
+        prepared = dict(zip(odd, self._pool.map(_prepare, (windows[row] for row in odd)), strict=True))
+        kinds: dict[tuple[int | None, object], dict[int, Samples]] = defaultdict(dict)
         for row, window in enumerate(windows):
-            is_whole = len(window.audio) == WINDOW_S * window.rate
-            by_rate[window.rate if is_whole and resampling.is_supported(window.rate) else 0].append(row)
-        audio, profiles = torch.empty(len(windows), WINDOW_SAMPLES, device="cuda"), {}
-
-        def stage(target: Floats, row: int, rate: int) -> None:
-            if rate:
-                target[:] = windows[row].audio
-            else:
-                heard = windows[row].heard()
-                target[:], profiles[row] = fill(heard), profile(heard[None])[0]
-
-        for rate, rows in by_rate.items():
-            pinned = torch.empty(len(rows), WINDOW_S * (rate or SAMPLE_RATE), pin_memory=True)
-            list(self._pool.map(stage, pinned.numpy(), rows, [rate] * len(rows)))
-            with torch.cuda.stream(self._copies):  # beside the batch before, which is still being computed
-                raw = pinned.to("cuda", non_blocking=True)
-            torch.cuda.current_stream().wait_stream(self._copies)
-            raw.record_stream(torch.cuda.current_stream())
-            places = torch.tensor(rows).pin_memory().to("cuda", non_blocking=True)
+            rate, samples = (None, prepared[row][0]) if row in prepared else (window.rate, window.audio)
+            kinds[rate, samples.dtype][row] = samples
+        audio = torch.empty(len(windows), WINDOW_SAMPLES, device=self._card.device)
+        for (rate, _), rows in kinds.items():
+            raw = as_floats(self._send([torch.from_numpy(samples) for samples in rows.values()]))
+            (places,) = self._send([torch.tensor(list(rows))])
             audio[places] = resampling.resample(raw - raw.mean(1, keepdim=True), rate) if rate else raw
-        return audio, profiles
+        return audio, {row: own for row, (_, own) in prepared.items()}
+
+    def _send(self, rows: list[torch.Tensor]) -> torch.Tensor:
+        """One call copies them all, so the interpreter lock is given up only once."""
+        buffer = self._card.buffer((len(rows), len(rows[0])), rows[0].dtype)
+        return self._card.upload(torch.stack(rows, out=buffer))
+
+
+def _suits_device(window: Window) -> bool:
+    return len(window.audio) == WINDOW_S * window.rate and resampling.is_supported(window.rate)
+
+
+def _prepare(window: Window) -> tuple[Floats, Floats]:
+    """The window filled, at 32 kHz, and its profile before the filling."""
+    heard = window.heard()
+    return fill(heard).astype("float32", copy=False), profile(heard[None])[0]
 
 
 def _out_of_memory() -> BioprofError:

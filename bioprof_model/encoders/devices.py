@@ -12,9 +12,10 @@ def open_runtime(
 ) -> Runtime:
     """The fastest runtime that agrees with float32. With activation `ranges`, a CPU may use 8 bits."""
     if device != "cpu" and encoder.runs_on_cuda and has_cuda():
+        from bioprof_model.encoders.card import Card
         from bioprof_model.encoders.cuda import CudaRuntime
 
-        return CudaRuntime(encoder, precision)
+        return CudaRuntime(encoder, precision, Card())
     if device == "cuda":
         reason = "no CUDA device is usable (see `nvidia-smi`)" if encoder.runs_on_cuda else "BirdNET runs on the CPU"
         raise BioprofError(f"{reason}; leave the device at auto")

@@ -12,21 +12,24 @@ from tqdm import tqdm
 
 from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, profile, synthetic
+from bioprof_model.audio.decoders import decoder_count
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import BirdMAE, Encoder
 from bioprof_model.encoders.devices import open_runtime
 from bioprof_model.encoders.runtime import Device, Runtime
 from bioprof_model.examples import Examples
 from bioprof_model.labels import BACKGROUND
-from bioprof_model.overlap import overlapped
+from bioprof_model.overlap import overlapped, read_ahead
 from bioprof_model.training import augment
 from bioprof_model.training.cache import EmbeddingCache
 from bioprof_model.training.clip import Clip
-from bioprof_model.training.clip_audio import windows_of
+from bioprof_model.training.clip_audio import by_file
 from bioprof_model.training.corpus import MIN_RECORDINGS
 
 _PUBLISHED_SAMPLES = 5 * SAMPLE_RATE
 _CLEAR_CALL_DB = 25
+_AHEAD = 9
+"""Windows read from a file before its turn: all of a clip's altered copies."""
 _EXTRA = profile.SIZE + 2  # a cached row is the embedding, the profile, then the window's offset and duration
 
 _Entry = tuple[int, str, Window]
@@ -98,18 +101,25 @@ class Embedder:
         return [job for job in jobs if not self.cache.count(job.key)]
 
     def _entries(self, todo: list[tuple[Clip, list[Job]]], title: str) -> Iterator[_Entry]:
-        by_clip = groupby(windows_of([clip for clip, _ in todo]), lambda entry: entry[0])
-        for place, windows in tqdm(by_clip, title, len(todo), unit="clip", mininterval=1):
-            for _, window in windows:
-                for job in todo[place][1]:
-                    if job.make:
-                        audio = job.make(window.heard(), seeded(f"{job.key} {window.index}"))
-                        yield place, job.key, Window(audio, SAMPLE_RATE, offset_s=window.offset_s)
-                    elif not self._first_5_s:
-                        yield place, job.key, window
-                    elif window.index == 0:
-                        audio = window.heard()[:_PUBLISHED_SAMPLES]
-                        yield place, job.key, Window(np.pad(audio, (0, WINDOW_SAMPLES - len(audio))), SAMPLE_RATE)
+        def heard(windows: Iterator[tuple[int, Window]]) -> Iterator[_Entry]:
+            for place, window in windows:
+                yield from ((place, job.key, own) for job in todo[place][1] if (own := self._as_heard(window, job)))
+
+        files = map(heard, by_file([clip for clip, _ in todo]))
+        by_clip = groupby(read_ahead(files, max(1, decoder_count()), _AHEAD), lambda entry: entry[0])
+        for _, entries in tqdm(by_clip, title, len(todo), unit="clip", mininterval=1):
+            yield from entries
+
+    def _as_heard(self, window: Window, job: Job) -> Window | None:
+        if job.make:
+            audio = job.make(window.heard(), seeded(f"{job.key} {window.index}"))
+            return Window(audio, SAMPLE_RATE, offset_s=window.offset_s)
+        if not self._first_5_s:
+            return window
+        if window.index:
+            return None
+        audio = window.heard()[:_PUBLISHED_SAMPLES]
+        return Window(np.pad(audio, (0, WINDOW_SAMPLES - len(audio))), SAMPLE_RATE)
 
     def _compute(self, entries: Iterable[_Entry]) -> None:
         part = int(self._first_5_s and isinstance(self.encoder, BirdMAE))  # its first view is the published input

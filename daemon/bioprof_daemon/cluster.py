@@ -15,7 +15,8 @@ import numpy as np
 from bioprof_daemon.health import Health
 from bioprof_daemon.records import Item, Recording, Slice
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.sources.reader import Reader, cut_here
+from bioprof_daemon.sources.cutting import cut_here
+from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.visit import Visit
 from bioprof_model.arrays import Floats
 from bioprof_model.audio.decode import open_audio

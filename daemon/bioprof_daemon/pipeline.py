@@ -4,7 +4,8 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from itertools import groupby
+from typing import NamedTuple, Protocol
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
@@ -16,7 +17,20 @@ from bioprof_model.scorer import Scorer, Verdict
 
 _LINGER_S = 0.02
 
-_Started = tuple[Sequence[Item], Scorer, Callable[[], list[Verdict]], float]
+_MAX_UNSTORED = 3
+
+
+class _Started(NamedTuple):
+    items: Sequence[Item]
+    scorer: Scorer
+    wait: Callable[[], list[Verdict]]
+    began: float
+
+
+class _Scored(NamedTuple):
+    items: Sequence[Item]
+    scorer: Scorer
+    verdicts: list[Verdict]
 
 
 class Serves(Protocol):
@@ -24,7 +38,7 @@ class Serves(Protocol):
 
 
 class Pipeline:
-    """Two batches are in the encoder at once, so that it never waits, while a third is being stored."""
+    """Two batches are in the encoder at once, so that it never waits, while earlier ones are being stored."""
 
     def __init__(
         self, inbox: Inbox, serving: Serves, writer: Writer, health: Health, metrics: Metrics, live: bool
@@ -33,7 +47,7 @@ class Pipeline:
         self._health, self._metrics, self._live = health, metrics, live
         self._places = threading.Semaphore(2)
         self._started: queue.SimpleQueue[_Started | None] = queue.SimpleQueue()
-        self._scored: queue.Queue[tuple[Sequence[Item], Scorer, list[Verdict]] | None] = queue.Queue(1)
+        self._scored: queue.Queue[_Scored | None] = queue.Queue(_MAX_UNSTORED)
         health.spawn("batcher", self._batch)
         health.spawn("collector", self._collect)
         self.thread = health.spawn("writer", self._write)
@@ -43,7 +57,7 @@ class Pipeline:
             scorer, began = self._serving.scorer, time.monotonic()
             windows = [window for item in items if isinstance(item, Slice) for window in item.windows]
             with self._health.working("inference"):
-                self._started.put((items, scorer, scorer.start(windows) if windows else list, began))
+                self._started.put(_Started(items, scorer, scorer.start(windows) if windows else list, began))
         self._started.put(None)
 
     def _size(self) -> int:
@@ -53,18 +67,27 @@ class Pipeline:
 
     def _collect(self) -> None:
         while started := self._started.get():
-            items, scorer, wait, began = started
             with self._health.working("inference"):
-                verdicts = wait()
+                verdicts = started.wait()
             if verdicts:
-                self._metrics.inference.observe(time.monotonic() - began)
+                self._metrics.inference.observe(time.monotonic() - started.began)
             self._places.release()
-            self._scored.put((items, scorer, verdicts))
-            del started, items, scorer, wait  # an idle daemon holds no audio, nor a replaced encoder
+            self._scored.put(_Scored(started.items, started.scorer, verdicts))
+            del started  # an idle daemon holds no audio, nor a replaced encoder
         self._scored.put(None)
 
     def _write(self) -> None:
-        while scored := self._scored.get():
+        while self._write_waiting():
+            pass
+
+    def _write_waiting(self) -> bool:
+        """Batches that have queued up are stored together, so that their clips are checked side by side."""
+        waiting = [self._scored.get()]
+        waiting += [self._scored.get() for _ in range(self._scored.qsize())]
+        for scorer, group in groupby(filter(None, waiting), lambda scored: scored.scorer):
+            batches = list(group)
+            items = [item for batch in batches for item in batch.items]
+            verdicts = [verdict for batch in batches for verdict in batch.verdicts]
             with self._health.working("storing events"):
-                self._writer.write(scored[0], scored[2], scored[1].bundle, scored[1].runtime.encoder)
-            del scored
+                self._writer.write(items, verdicts, scorer.bundle, scorer.runtime.encoder)
+        return waiting[-1] is not None

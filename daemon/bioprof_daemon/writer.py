@@ -1,6 +1,5 @@
 """From a batch's verdicts to one transaction: events, embeddings, groups, clips, alerts and progress together."""
 
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,9 +12,9 @@ from bioprof_daemon.enrich.clips import Clips
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Event, Gap, Item, Note, Slice
+from bioprof_daemon.records import Event, Item, Note, Slice
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import alerts, clips, events, recordings
+from bioprof_daemon.store import alerts, clips, events, progress, recordings
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.frames import Frame
 from bioprof_daemon.store.patience import patiently
@@ -80,8 +79,8 @@ class Writer:
 
     def _commit(self, items: Sequence[Item], batch: _Batch, bundle_id: str) -> None:
         with self._db.transaction() as connection:
-            rows = _store_progress(connection, items)
-            flat = ((rows[event.recording.key][0], event.window.index) for event in batch.flat)
+            rows, later = progress.save(connection, items)
+            flat = ((rows[event.recording.key].id, event.window.index) for event in batch.flat)
             connection.executemany("INSERT OR IGNORE INTO flat_windows VALUES (?, ?)", flat)
             self._groups.save(connection)
             for event in batch.events:
@@ -94,24 +93,5 @@ class Writer:
                 clips.insert(connection, numbers[place], batch.events[place], clip)
             for kind, event in batch.alerts:
                 alerts.insert(connection, kind, event)
-            for item in items:
-                if isinstance(item, Note) and item.stored:
-                    recordings.save(connection, item)
-
-
-def _store_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> dict[str, tuple[int, bool]]:
-    """All but the closing notes, which must follow the events. Returns what `events.insert` needs."""
-    last: dict[str, Slice] = {}
-    firm: dict[str, int] = {}
-    for item in items:
-        if isinstance(item, Slice):
-            last[item.recording.key] = item
-            if item.firm:
-                firm[item.recording.key] = item.windows[0].index + 1
-        elif isinstance(item, Gap):
-            connection.execute(
-                "REPLACE INTO gaps VALUES (?, ?, ?, ?)", (item.source, item.start, item.end, item.reason)
-            )
-        elif not item.stored:
-            recordings.save(connection, item)
-    return {key: recordings.advance(connection, item, firm.get(key, 0)) for key, item in last.items()}
+            for note in later:
+                recordings.save(connection, note)

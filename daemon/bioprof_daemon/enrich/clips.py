@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
@@ -19,7 +20,7 @@ from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.machine import cores
 
 _ASSURED = 6
-"""A bucket always gets this many, which is enough to teach a class."""
+"""A group always gets this many, which is enough to teach a class, unless as many have just been withheld."""
 _BURST, _CLIPS_A_SECOND = 300, 2
 """The allowance for further ones. Checking a clip for speech takes longer than a GPU takes for thirty windows."""
 _CLEARLY_BETTER = 0.25
@@ -30,8 +31,9 @@ _SPEECH_LABELS = ("speech", "human voice", "voice", "human")
 class Clips:
     def __init__(self, db: Database, settings: Settings) -> None:
         self._db, self._settings = db, settings
-        self._has_speech, self._pool = SpeechDetector(), ThreadPoolExecutor(min(8, cores()), "clips")
+        self._has_speech, self._pool = SpeechDetector(), ThreadPoolExecutor(min(16, cores()), "clips")
         self._merits: dict[str, list[float]] = {}
+        self._withheld: Counter[str] = Counter()
         self._refreshed = self._spent_until = 0.0
         db.clips_dir.mkdir(exist_ok=True)
 
@@ -40,7 +42,7 @@ class Clips:
         if not self._settings.clips_mb or shutil.disk_usage(self._db.state_dir).free < self._settings.min_free_mb * 1e6:
             return {}
         if time.monotonic() - self._refreshed > _REFRESH_S:  # reviewing and tidying make room
-            self._merits, self._refreshed = {}, time.monotonic()
+            self._merits, self._withheld, self._refreshed = {}, Counter(), time.monotonic()
         wanted = {place: claim for place, event in enumerate(events) if (claim := self._claim(event))}
         written = self._pool.map(self._write, (events[place] for place in wanted))
         saved = {}
@@ -49,6 +51,7 @@ class Clips:
                 saved[place] = Saved(name, bucket, merit, size)
             else:
                 self._merits[bucket].remove(merit)
+                self._withheld[bucket] += 1
         return saved
 
     def _claim(self, event: Event) -> tuple[str, float] | None:
@@ -62,21 +65,23 @@ class Clips:
             rows = self._db.execute("SELECT merit FROM clips WHERE bucket = ? AND label IS NULL", bucket)
             self._merits[bucket] = [merit for (merit,) in rows]
         held = self._merits[bucket]
-        if event.group and len(held) >= PER_GROUP:
+        if event.group:
+            has_place, assured = len(held) < PER_GROUP, _ASSURED
+        else:
+            assured = PER_CLASS_AND_DAY
+            has_place = len(held) < assured or merit >= sorted(held)[-assured] + _CLEARLY_BETTER
+        is_assured = len(held) < assured and self._withheld[bucket] < _ASSURED
+        if not has_place or not (is_assured or self._spend()):
             return None
-        if (
-            not event.group
-            and len(held) >= PER_CLASS_AND_DAY
-            and merit < sorted(held)[-PER_CLASS_AND_DAY] + _CLEARLY_BETTER
-        ):
-            return None
-        if len(held) >= (_ASSURED if event.group else PER_CLASS_AND_DAY):
-            now = time.monotonic()
-            if self._spent_until > now + _BURST / _CLIPS_A_SECOND:
-                return None
-            self._spent_until = max(self._spent_until, now) + 1 / _CLIPS_A_SECOND
         held.append(merit)
         return bucket, merit
+
+    def _spend(self) -> bool:
+        """Take a clip from the allowance, if any of that is left."""
+        now = time.monotonic()
+        if is_left := self._spent_until <= now + _BURST / _CLIPS_A_SECOND:
+            self._spent_until = max(self._spent_until, now) + 1 / _CLIPS_A_SECOND
+        return is_left
 
     def _write(self, event: Event) -> tuple[str, int]:
         """The clip's name and size, which is 0 if it wasn't saved."""

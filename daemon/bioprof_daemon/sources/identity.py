@@ -3,23 +3,16 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import xxhash
-
 from bioprof_daemon.records import Recording, short_hash
+from bioprof_daemon.sources.body import Body, open_body
 from bioprof_daemon.sources.timestamps import METADATA
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
-from bioprof_model.audio import riff
 from bioprof_model.errors import AudioError
 
-_PIECE, _PIECES = 4096, 64
-_WHOLE_BYTES = 1 << 20
-_REWRITTEN_BYTES = 8192
-"""Encoders go back to fill in this much of a compressed file's start when they close it."""
 _CANDIDATES = 16
 
 
@@ -29,53 +22,6 @@ class NotYetError(Exception):
 
 def signature(stat: os.stat_result) -> str:
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-
-
-@dataclass(frozen=True)
-class Body:
-    """The part of an open file that holds its audio, which stays the same while headers are filled in."""
-
-    descriptor: int
-    start: int
-    size: int
-    is_wav: bool
-
-    def head(self) -> str:
-        return xxhash.xxh3_64_hexdigest(self._read(0, min(_PIECE, self.size)))
-
-    def written(self) -> int:
-        """The size without trailing NULs, which may be space set aside for what is still to come."""
-        end, step = self.size, _PIECE
-        while end > 0:
-            start = max(0, end - step)
-            if kept := len(self._read(start, end - start).rstrip(b"\0")):
-                return start + kept
-            end, step = start, min(4 * step, 1 << 22)
-        return 0
-
-    def mark(self, length: int) -> str:
-        """A hash of the first `length` bytes: all of a short file, and evenly spaced pieces of a long one."""
-        first = _REWRITTEN_BYTES if not self.is_wav and length > 8 * _REWRITTEN_BYTES else 0
-        if length - first <= _WHOLE_BYTES:
-            data = self._read(first, length - first)
-        else:
-            starts = (first + (length - first - _PIECE) * n // (_PIECES - 1) for n in range(_PIECES))
-            data = b"".join(self._read(start, _PIECE) for start in starts)
-        return xxhash.xxh3_128_hexdigest(data)
-
-    def continues(self, recording: Recording) -> bool:
-        return recording.mark_bytes <= self.size and self.mark(recording.mark_bytes) == recording.mark
-
-    def _read(self, offset: int, size: int) -> bytes:
-        return os.pread(self.descriptor, size, self.start + offset)
-
-
-@contextmanager
-def open_body(path: Path) -> Iterator[Body]:
-    with path.open("rb") as file:
-        layout = riff.read_layout(file)
-        extent = (layout.data_start, layout.data_bytes) if layout else (0, os.fstat(file.fileno()).st_size)
-        yield Body(file.fileno(), *extent, layout is not None)
 
 
 class Identities:
@@ -111,6 +57,10 @@ class Identities:
             self._claimed.pop(key, None)
 
     def _candidates(self, found: Recording, body: Body | None) -> Iterator[Recording]:
+        related = """SELECT EXISTS (SELECT 1 FROM recordings WHERE path = ? AND shown)
+                        OR EXISTS (SELECT 1 FROM recordings WHERE head = ?)"""
+        if not self._db.value(related, found.path, found.head):  # as for most files, so one query settles it
+            return
         yield from recordings.select(self._db, "path = ? AND shown", found.path)
         if body:
             for relation in ("=", "!="):  # a file moved within its disk keeps its inode, so those come first

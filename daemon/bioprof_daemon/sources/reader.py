@@ -2,11 +2,9 @@
 
 import math
 import os
-import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import structlog
 
@@ -14,45 +12,36 @@ from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Item, Note, Recording, Slice, short_hash
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sources import timestamps
-from bioprof_daemon.sources.identity import Body, Identities, NotYetError, open_body, signature
+from bioprof_daemon.sources.body import Body, body_of
+from bioprof_daemon.sources.cutting import Cutter, cut_here
+from bioprof_daemon.sources.freshness import Freshness
+from bioprof_daemon.sources.identity import Identities, NotYetError, signature
 from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.decoders import Decoders
 from bioprof_model.audio.recording import Audio
 from bioprof_model.audio.wav import Wav
-from bioprof_model.audio.windows import Window, cut_by_time, parse_channel, resume_frame
 from bioprof_model.errors import AudioError
 from bioprof_model.files import printable
 
 _RESERVED_BYTES = 16_384
 """This many trailing NULs may be space that a copy hasn't reached yet."""
-_UNDATED_BURST_S = 300
 _PLACE = ("source", "recorder", "path", "file", "signature", "inode", "head", "mark_bytes", "mark")
 _TIME = timestamps.Start._fields
 
 _log = structlog.get_logger()
 
-Cutter = Callable[[Path, Audio, Recording], Iterator[list[Window]]]
-
-
-def cut_here(_path: Path, audio: Audio, recording: Recording) -> Iterator[list[Window]]:
-    """The windows that `recording` still lacks."""
-    first, hop_s = recording.next_window, recording.hop_s
-    blocks = audio.blocks(resume_frame(first, audio.rate, hop_s))
-    return cut_by_time(blocks, audio.rate, hop_s, parse_channel(recording.channel), first)
-
 
 class Reader:
     def __init__(
-        self, settings: Settings, db: Database, metrics: Metrics, run: str = "", cutter: Cutter = cut_here
+        self, settings: Settings, db: Database, metrics: Metrics, run: str = "", cutter: Cutter | None = None
     ) -> None:
         self._settings, self._db, self._metrics, self._run = settings, db, metrics, run
-        self._identities = Identities(db)
-        self._undated_until: dict[str, float] = {}
-        self._lock = threading.Lock()
-        self._cutter = cutter
+        self._identities, self._is_fresh = Identities(db), Freshness(settings.fresh_s)
+        self._cutter = cutter or partial(cut_here, decoders=Decoders())
 
     def read(self, visit: Visit) -> Iterator[Item]:
         """Ends with a note of the recording's state, if the visit got as far as finding its recording."""
@@ -85,33 +74,44 @@ class Reader:
         yield Note(recording, stored=stored)
 
     def _read(self, visit: Visit, stat: os.stat_result) -> Iterator[Item]:
-        with open_audio(visit.path) as audio, open_body(visit.path) as body:
+        with open_audio(visit.path) as audio, body_of(audio, visit.path) as body:
             written, audio.while_skipping = body.written(), visit.progressed
             is_reserved = body.size - written >= _RESERVED_BYTES
+
+            def is_complete() -> bool:
+                """A compressed file may show a flaw only as it is read."""
+                return visit.abandoned or (visit.settled and not audio.flaw and not is_reserved)
+
             # A WAV that is being recorded is followed. A copy is waited for: its time may be in the part still to come.
             can_follow = isinstance(audio, Wav) and not audio.layout.trailer_due and not is_reserved
-            is_complete = visit.abandoned or (visit.settled and not audio.flaw and not is_reserved)
-            if not is_complete and not can_follow:
+            if not is_complete() and not can_follow:
                 return
             found = self._describe(visit, stat, audio.chunks, audio.duration_s)
             found = replace(found, rate=audio.rate, head=body.head(), mark_bytes=written, mark=body.mark(written))
             recording, retract = self._resume(visit, found, body)
-            if recording.outcome != "reading":
-                return
-            yield Note(recording, retract)
-            firm_s = audio.seconds_within(written) if isinstance(audio, Wav) else math.inf
+            if recording.outcome == "reading":
+                yield Note(recording, retract)
+                firm_s = audio.seconds_within(written) if isinstance(audio, Wav) else math.inf
+                yield from self._slices(visit, recording, audio, firm_s, is_complete)
+
+    def _slices(
+        self, visit: Visit, recording: Recording, audio: Audio, firm_s: float, is_complete: Callable[[], bool]
+    ) -> Iterator[Slice]:
+        """Audio past `firm_s`, and a last partial window, may still change, so they wait until the file is complete."""
+        count, firm, analysed_s = recording.next_window, recording.firm_windows, recording.analysed_s
+        try:
             for windows in self._cutter(visit.path, audio, recording):
                 end_s = windows[0].offset_s + windows[0].duration_s
                 is_firm = end_s <= firm_s and not windows[0].partial
-                if not is_firm and not (visit.abandoned or (is_complete and not audio.flaw)):
+                if not is_firm and not is_complete():
                     break
                 yield Slice(recording, windows, self._is_fresh(recording, end_s), is_firm)
-                count = windows[0].index + 1
-                firm_windows = count if is_firm else recording.firm_windows
-                recording = replace(recording, next_window=count, firm_windows=firm_windows, analysed_s=end_s)
-                visit.recording = recording
-            if visit.abandoned or (is_complete and not audio.flaw):
-                self._finish(visit, recording, audio)
+                count, analysed_s = windows[0].index + 1, end_s
+                firm = count if is_firm else firm
+        finally:
+            visit.recording = replace(recording, next_window=count, firm_windows=firm, analysed_s=analysed_s)
+        if is_complete():
+            self._finish(visit, visit.recording, audio)
 
     def _describe(self, visit: Visit, stat: os.stat_result, chunks: dict[bytes, bytes], duration_s: float) -> Recording:
         """The file as a recording that is new."""
@@ -141,15 +141,7 @@ class Reader:
         elif not old.next_window:
             recording = replace(found, key=old.key, run=old.run)
         else:
-            recording = replace(old, **{name: getattr(found, name) for name in _PLACE})
-            has_changed = (old.mark_bytes, old.duration_s) != (found.mark_bytes, found.duration_s)
-            if has_changed or old.outcome == "reading" or found.time_source in timestamps.METADATA:
-                recording = replace(recording, **{name: getattr(found, name) for name in _TIME})
-            if has_changed:
-                firm = old.firm_windows
-                recording = replace(recording, outcome="reading", next_window=firm, duration_s=found.duration_s)
-                recording = replace(recording, analysed_s=(firm - 1) * old.hop_s + WINDOW_S if firm else 0)
-                retract = firm < old.next_window
+            recording, retract = _continued(old, found)
         visit.recording = recording
         return recording, retract
 
@@ -182,15 +174,15 @@ class Reader:
         _log.warning("file not analysed", file=printable(visit.path), reason=reason)
         self._metrics.failed_files.labels(visit.folder.name, kind).inc()
 
-    def _is_fresh(self, recording: Recording, end_s: float) -> bool:
-        now = time.time()
-        if recording.run or abs(now - recording.start - end_s) > self._settings.fresh_s:
-            return False
-        if recording.time_source != "mtime":
-            return True
-        # Copying a card makes every file on it look new. But new audio can't come faster than it is recorded.
-        with self._lock:
-            until = max(now, self._undated_until.get(recording.source, 0)) + recording.hop_s
-            if until <= now + _UNDATED_BURST_S:
-                self._undated_until[recording.source] = until
-            return until <= now + _UNDATED_BURST_S
+
+def _continued(old: Recording, found: Recording) -> tuple[Recording, bool]:
+    """A recording that is partly analysed, where and as its file now is; and whether its last events must go."""
+    has_changed = (old.mark_bytes, old.duration_s) != (found.mark_bytes, found.duration_s)
+    has_new_time = has_changed or old.outcome == "reading" or found.time_source in timestamps.METADATA
+    recording = replace(old, **{name: getattr(found, name) for name in (_PLACE + _TIME if has_new_time else _PLACE)})
+    if not has_changed:
+        return recording, False
+    firm = old.firm_windows
+    firm_s = (firm - 1) * old.hop_s + WINDOW_S if firm else 0
+    recording = replace(recording, outcome="reading", next_window=firm, analysed_s=firm_s, duration_s=found.duration_s)
+    return recording, firm < old.next_window

@@ -11,27 +11,43 @@ from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.records import Item
 from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.visit import Visit
+from bioprof_model.audio import WAV_SUFFIXES
+from bioprof_model.audio.decoders import decoder_count
 from bioprof_model.machine import cores
 
 _TURN = 8
 """Items read from a file before a more urgent one may take over."""
 _MAX_PAUSED = 16
+_MAX_WAV_READERS = 3
 
 _Job = tuple[Any, int, Visit, Iterator[Item] | None]
 
 
 class Schedule:
+    """A thread that reads WAV runs Python, so a few are enough and more would contend. One that reads a compressed
+    file mostly waits for its decoder, so on a large machine those files have a lane of their own."""
+
     def __init__(self, reader: Reader, inbox: Inbox, health: Health) -> None:
-        self._reader, self._inbox, self._health = reader, inbox, health
-        self._new: list[_Job] = []
-        self._paused: list[_Job] = []
-        self._serial, self._changed = count(), threading.Condition()
-        for _ in range(min(8, max(1, cores() // 2))):
-            health.spawn("reader", self._work)
+        self._health = health
+        self._plain = _Lane(reader, inbox, health, min(_MAX_WAV_READERS, max(1, cores() // 2)))
+        self._compressed = _Lane(reader, inbox, health, decoder_count()) if decoder_count() else self._plain
 
     def add(self, visit: Visit, rank: Any) -> None:
         """The lowest rank goes first, and equal ones in the order that they were added."""
         visit.progressed = self._health.progressed
+        (self._plain if visit.path.suffix.lower() in WAV_SUFFIXES else self._compressed).add(visit, rank)
+
+
+class _Lane:
+    def __init__(self, reader: Reader, inbox: Inbox, health: Health, threads: int) -> None:
+        self._reader, self._inbox, self._health = reader, inbox, health
+        self._new: list[_Job] = []
+        self._paused: list[_Job] = []
+        self._serial, self._changed = count(), threading.Condition()
+        for _ in range(threads):
+            health.spawn("reader", self._work)
+
+    def add(self, visit: Visit, rank: Any) -> None:
         with self._changed:
             heapq.heappush(self._new, (rank, next(self._serial), visit, None))
             self._changed.notify()

@@ -6,12 +6,11 @@ from typing import Any
 
 from bioprof_daemon.records import Event, iso
 from bioprof_daemon.store.database import Database, insert_rows
+from bioprof_daemon.store.recordings import Row
 
 
-def insert(
-    connection: sqlite3.Connection, events: Sequence[Event], rows: dict[str, tuple[int, bool]], bundle: str
-) -> range:
-    """`rows` gives each recording's row, and whether it is shown. Returns the events' sequence numbers."""
+def insert(connection: sqlite3.Connection, events: Sequence[Event], rows: dict[str, Row], bundle: str) -> range:
+    """`rows` has each recording's, by its key. Returns the events' sequence numbers."""
     (last,) = connection.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'").fetchone()
     numbers = range(last + 1, last + 1 + len(events))
 

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import fields
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from bioprof_daemon.records import Note, Recording, Slice
 from bioprof_daemon.store.database import Database
@@ -13,9 +13,14 @@ _FIELDS = [field.name for field in fields(Recording)]
 _UPSERT = f"""
     INSERT INTO recordings ({", ".join(_FIELDS)}, shown) VALUES ({"?, " * len(_FIELDS)} ?)
     ON CONFLICT (key) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _FIELDS)}
-    RETURNING id
+    RETURNING id, shown
 """
 _values = attrgetter(*_FIELDS)
+
+
+class Row(NamedTuple):
+    id: int
+    shown: bool
 
 
 def select(db: Database, condition: str, *values: Any) -> list[Recording]:
@@ -31,7 +36,7 @@ def settled_files(db: Database) -> Iterator[tuple[str, bytes, str]]:
     )
 
 
-def save(connection: sqlite3.Connection, note: Note) -> None:
+def save(connection: sqlite3.Connection, note: Note) -> Row:
     recording = note.recording
     if recording.path and not recording.replaces:
         taken = "UPDATE recordings SET path = NULL WHERE path = ? AND shown AND key != ?"
@@ -39,31 +44,29 @@ def save(connection: sqlite3.Connection, note: Note) -> None:
     earlier = connection.execute(
         "SELECT start, utc_offset_s FROM recordings WHERE key = ?", (recording.key,)
     ).fetchone()
-    (number,) = connection.execute(_UPSERT, (*_values(recording), not recording.replaces)).fetchone()
+    row = Row(*connection.execute(_UPSERT, (*_values(recording), not recording.replaces)).fetchone())
     if note.retract:
         for table in ("events", "flat_windows"):
             taken_back = f"DELETE FROM {table} WHERE recording = ? AND window >= ?"
-            connection.execute(taken_back, (number, recording.next_window))
+            connection.execute(taken_back, (row.id, recording.next_window))
     if earlier and tuple(earlier) != (recording.start, recording.utc_offset_s):
         connection.execute(
             "UPDATE events SET start = ?1 + offset_s, hour = CAST((?1 + offset_s + ?2) / 3600 AS INTEGER) "
             "WHERE recording = ?3",
-            (recording.start, recording.utc_offset_s, number),
+            (recording.start, recording.utc_offset_s, row.id),
         )
     if recording.replaces and recording.outcome == "done":
         for key, shown in ((recording.replaces, False), (recording.key, True)):
             changed = connection.execute("UPDATE recordings SET shown = ? WHERE key = ? RETURNING id", (shown, key))
             connection.execute("UPDATE events SET shown = ? WHERE recording = ?", (shown, changed.fetchone()[0]))
-        connection.execute("UPDATE recordings SET replaces = NULL WHERE id = ?", (number,))
+        connection.execute("UPDATE recordings SET replaces = NULL WHERE id = ?", (row.id,))
+    return row
 
 
-def advance(connection: sqlite3.Connection, last: Slice, firm_windows: int) -> tuple[int, bool]:
-    """Record progress up to `last`. Returns the recording's row, and whether its events are shown."""
+def advance(connection: sqlite3.Connection, last: Slice, firm_windows: int) -> Row:
+    """Record progress up to `last`."""
+    update = """UPDATE recordings SET next_window = ?, firm_windows = max(firm_windows, ?), analysed_s = ?
+                WHERE key = ? RETURNING id, shown"""
     window = last.windows[0]
-    return tuple(
-        connection.execute(
-            """UPDATE recordings SET next_window = ?, firm_windows = max(firm_windows, ?), analysed_s = ?
-               WHERE key = ? RETURNING id, shown""",
-            (window.index + 1, firm_windows, window.offset_s + window.duration_s, last.recording.key),
-        ).fetchone()
-    )
+    values = window.index + 1, firm_windows, window.offset_s + window.duration_s, last.recording.key
+    return Row(*connection.execute(update, values).fetchone())
