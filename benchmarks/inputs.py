@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import cycle, islice
 
 import numpy as np
@@ -88,3 +90,12 @@ def recordings(folder, kind, clips, windows):
     for number in range(distinct, count):
         os.link(paths[number % distinct], paths[number])
     return count * each
+
+
+@contextmanager
+def recorded(folder, kind, clips, windows):
+    """Yields the folder of `recordings`, with their number of windows, and removes it afterwards."""
+    count = recordings(folder, kind, clips, windows)
+    os.sync()  # so that writing them back is no part of what is timed
+    yield folder, count
+    shutil.rmtree(folder)

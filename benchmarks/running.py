@@ -31,17 +31,8 @@ def output(*command, **options):
 def daemon(*flags, until="ready", stdout=subprocess.DEVNULL, state=None, prelude=""):
     """A daemon, on a new store unless `state` is given. Yields it and its `until` log entry, once that has come."""
     with tempfile.TemporaryDirectory() as fresh:
-        command = [
-            *DAEMON[:2],
-            prelude + DAEMON[2],
-            "--state-dir",
-            state or fresh,
-            "--config",
-            "/dev/null",
-            "--metrics-port",
-            0,
-            *flags,
-        ]
+        own = ["--state-dir", state or fresh, "--config", "/dev/null", "--metrics-port", 0]
+        command = [*DAEMON[:2], prelude + DAEMON[2], *own, *flags]
         with subprocess.Popen(list(map(str, command)), stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
             try:
                 for line in process.stderr:
@@ -54,9 +45,9 @@ def daemon(*flags, until="ready", stdout=subprocess.DEVNULL, state=None, prelude
                 process.terminate()
 
 
-def once(folder, *flags):
+def once(folder, *flags, prelude=""):
     """Seconds from a loaded model until every event is stored and the process has gone, and the precision used."""
-    with daemon("--watch", folder, "--once", *flags, until="serving") as (process, entry):
+    with daemon("--watch", folder, "--once", *flags, until="serving", prelude=prelude) as (process, entry):
         began, said = time.perf_counter(), process.stderr.read()
         if process.wait():
             sys.exit(said)

@@ -75,31 +75,12 @@ def page(work, bundle, size):
             )
         insert_rows(connection, "groups", ((n, frame.id, None, 0, 0, None, None) for n in range(1, 3001)))
         groups = np.where(np.arange(size) % 10, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()
-        rows = (
-            (
-                n + 1,
-                str(n),
-                n // 10 + 1,
-                n % 10,
-                0,
-                0,
-                8,
-                30 * n,
-                n // 120,
-                not group,
-                labels[n % len(labels)],
-                None,
-                1,
-                0,
-                "old",
-                group or None,
-                0,
-                0,
-                1,
-            )
-            for n, group in enumerate(groups)
-        )
-        insert_rows(connection, "events", rows)
+
+        def event(n, group):
+            place = n + 1, str(n), n // 10 + 1, n % 10, 0, 0, 8, 30 * n, n // 120
+            return *place, not group, labels[n % len(labels)], None, 1, 0, "old", group or None, 0, 0, 1
+
+        insert_rows(connection, "events", map(event, range(size), groups))
         for first in range(int(0.6 * size), size, 10_000):  # about what the default cap keeps
             embeddings = loaded.memory.embeddings[rng.integers(len(loaded.memory), size=10_000)]
             embeddings *= rng.uniform(0.8, 1.2, embeddings.shape).astype(np.float32)
@@ -195,23 +176,11 @@ def trainer(work, bundle, size):
         embedding = memory.embeddings[row] * rng.uniform(0.7, 1.3, memory.embeddings.shape[1])
         cache.put(cache.digest(path), np.hstack([embedding, memory.profiles[row], [0, 8]])[None])
     cache.close()
-    flags = (
-        *TRAIN,
-        "--scenario",
-        "s1s2",
-        "--data-root",
-        work / "corpus",
-        "--encoder",
-        loaded.encoder,
-        "--method",
-        "paper",
-    )
+    flags = *TRAIN, "--scenario=s1s2", "--method=paper", "--data-root", work / "corpus", "--encoder", loaded.encoder
     took = seconds(*flags, "--out", work / "out")
     print(f"{size} clips: {took:.0f} s, with the encoder's one-off work")
-    began, process = (
-        time.perf_counter(),
-        subprocess.Popen(list(map(str, [*flags, "--out", work / "again"])), stderr=subprocess.DEVNULL),
-    )
+    began = time.perf_counter()
+    process = subprocess.Popen(list(map(str, [*flags, "--out", work / "again"])), stderr=subprocess.DEVNULL)
     usage = os.wait4(process.pid, 0)[2]
     print(f"all cached: {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB")
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,7 +18,8 @@ from clips import find, load_all, score
 from running import DAEMON, TRAIN, daemon, metric, once, output, seconds
 
 HERE = Path(__file__).parent
-ROWS = ("files", "interfaces", "verdicts", "start", "live", "birdnet")
+ROWS = ("once", "watching", "api", "host", "verdicts", "start", "live", "birdnet")
+NO_ENCODER = f"import sys; sys.path.append({str(HERE)!r}); import instant; instant.install(); "
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--weights", type=Path, help="a Bird-MAE folder (default: random weights of its shape)")
@@ -27,6 +27,7 @@ parser.add_argument("--data-root", type=Path, help="a two-site corpus (default: 
 parser.add_argument("--bundle", type=Path, help="one trained on --weights, in place of timing the trainer")
 parser.add_argument("--peer", type=Path, default=HERE / "baseline.py", help="prints the published recipe's rate")
 parser.add_argument("--windows", type=int, help="in each input (default: 128 a core, or 20,000 on a GPU)")
+parser.add_argument("--host-windows", type=int, default=10_000, help="in each input of the host row (%(default)s)")
 parser.add_argument("--rows", nargs="*", choices=ROWS, default=ROWS)
 parser.add_argument("--kinds", nargs="+", choices=inputs.KINDS, default=list(inputs.KINDS), metavar="KIND")
 parser.add_argument("--mic", action="append", default=[], help="an input device for the live row; may be repeated")
@@ -42,36 +43,46 @@ def published_rate():
     return float(output(sys.executable, options.peer, weights, device))
 
 
-def show_rate(title, rate):
-    show(title, f"{rate:.1f} windows/s", f"{rate / baseline:.2f}x")
-
-
 def train(encoder, out, *flags):
     """Seconds, with nothing cached."""
     command = [*TRAIN, "--scenario", "s1s2", "--data-root", corpus, "--encoder", encoder, "--out", out, *flags]
     return seconds(*command, env=os.environ | {"BIOPROF_CACHE_DIR": str(work / f"{out.name}-cache")})
 
 
-def files():
-    for kind in options.kinds:
-        count = inputs.recordings(work / "files", kind, clips, windows)
-        took, precision = once(work / "files", "--bundle", bundle)
-        show_rate(f"--once, {kind} ({precision})", count / took)
-        shutil.rmtree(work / "files")
+def time_once(folder, count):
+    return once(folder, "--bundle", bundle)[0]
 
 
-def interfaces():
-    count = inputs.recordings(work / "long", "one long WAV", clips, windows)
-    time.sleep(3)  # so that the daemon finds it settled
-    with daemon("--watch", work / "long", "--bundle", bundle) as (_, ready):
+def time_watching(folder, count):
+    time.sleep(3)  # so that the daemon finds the files settled
+    with daemon("--watch", folder, "--bundle", bundle) as (_, ready):
         began = time.perf_counter()
         while metric(ready["metrics"], "bioprof_windows_total") < count:
             time.sleep(0.25)
-        show_rate("watching, one long WAV", count / (time.perf_counter() - began))
-    scorer, began = Scorer.load(bundle), time.perf_counter()
-    done = sum(1 for _ in scorer.score_file(find(work / "long")[0]))
-    show_rate("Python API, one long WAV", done / (time.perf_counter() - began))
-    shutil.rmtree(work / "long")
+        return time.perf_counter() - began
+
+
+def time_api(folder, count):
+    scorer, paths, began = Scorer.load(bundle), find(folder), time.perf_counter()
+    assert sum(1 for _ in scorer.score_files(paths)) >= count
+    return time.perf_counter() - began
+
+
+def throughput():
+    interfaces = {"once": time_once, "watching": time_watching, "api": time_api}
+    chosen = {name: measure for name, measure in interfaces.items() if name in options.rows}
+    for kind in options.kinds if chosen else ():
+        with inputs.recorded(work / "files", kind, clips, windows) as (folder, count):
+            for name, measure in chosen.items():
+                rate = count / measure(folder, count)
+                show(f"{kind}, {name}", f"{rate:.1f} windows/s", f"{rate / baseline:.2f}x")
+
+
+def host():
+    for kind in options.kinds:
+        with inputs.recorded(work / "files", kind, clips, options.host_windows) as (folder, count):
+            took = once(folder, "--bundle", bundle, prelude=NO_ENCODER)[0]
+        show(f"{kind}, once, with an encoder that takes no time", f"{count / took:.0f} windows/s")
 
 
 def verdicts():
@@ -82,13 +93,11 @@ def verdicts():
 
 def start():
     inputs.recordings(work / "few", "8 s WAVs", clips, 4)
+    flags = "--watch", work / "few", "--once", "--bundle", bundle
 
     def first_event():
         began = time.perf_counter()
-        with daemon("--watch", work / "few", "--once", "--bundle", bundle, until="serving", stdout=subprocess.PIPE) as (
-            process,
-            _,
-        ):
+        with daemon(*flags, until="serving", stdout=subprocess.PIPE) as (process, _):
             assert process.stdout.readline()
             return time.perf_counter() - began
 
@@ -110,22 +119,18 @@ def live():
         time.sleep(48)
         share, resident = (used() - before) / 48 / 2, sum(member.memory_info().rss for member in family)
         heard = metric(ready["metrics"], "bioprof_windows_total")
-    show(
-        f"{len(options.mic)} live microphones ({heard:.0f} windows)",
-        f"{resident / 1e9:.2f} GB",
-        f"{share:.1%} of two cores",
-    )
+    title = f"{len(options.mic)} live microphones ({heard:.0f} windows)"
+    show(title, f"{resident / 1e9:.2f} GB", f"{share:.1%} of two cores")
 
 
 def birdnet():
     model, python = options.birdnet
     train(f"birdnet:{model}", work / "birdnet", "--method", "paper")
     for kind in ("48 kHz WAVs", "48 kHz stereo FLAC", "44.1 kHz MP3"):
-        audio_s = 8 * inputs.recordings(work / "files", kind, clips, 256 * cores())
-        ours = audio_s / once(work / "files", "--bundle", work / "birdnet")[0]
-        theirs = audio_s / float(output(python, HERE / "birdnetlib_peer.py", *find(work / "files")))
+        with inputs.recorded(work / "files", kind, clips, 256 * cores()) as (folder, count):
+            ours = 8 * count / once(folder, "--bundle", work / "birdnet")[0]
+            theirs = 8 * count / float(output(python, HERE / "birdnetlib_peer.py", *find(folder)))
         show(f"BirdNET, {kind}", f"{ours:.0f} hours/hour", f"{ours / theirs:.2f}x birdnetlib ({theirs:.0f})")
-        shutil.rmtree(work / "files")
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -138,8 +143,10 @@ with tempfile.TemporaryDirectory() as scratch:
     if not options.bundle:
         took, passes_s = train(f"birdmae:{weights}", bundle, "--method", "paper"), 50 * len(find(corpus)) / baseline
         show(f"--method paper, {len(find(corpus))} fresh clips", f"{took:.0f} s", f"{passes_s / took:.0f}x 50 passes")
+    show("precision", Scorer.load(bundle).runtime.precision)
+    throughput()
     can_run = {"live": options.mic, "birdnet": options.birdnet}
-    for row in (files, interfaces, verdicts, start, live, birdnet):
+    for row in (host, verdicts, start, live, birdnet):
         if row.__name__ in options.rows:
             row() if can_run.get(row.__name__, True) else show(row.__name__, "not run: see --help")
     show("published recipe again", f"{published_rate():.2f} windows/s")
