@@ -85,12 +85,12 @@ class Judge:
     def logits(self, embeddings: Floats) -> Floats:
         return self.head.logits(self._standard(embeddings))
 
-    def __call__(self, embeddings: Floats, names: tuple[str, ...]) -> tuple[Floats, Ints]:
-        """-> [rows, len(names)] cues, and each row's predicted class."""
+    def __call__(self, embeddings: Floats, names: tuple[str, ...], runner_up: bool = False) -> tuple[Floats, Ints]:
+        """-> [rows, len(names)] cues, and each row's predicted class; or as if the `runner_up` had been predicted."""
         cues, predicted = np.empty((len(embeddings), len(names))), np.empty(len(embeddings), int)
         for start in range(0, len(embeddings), _CHUNK):
             rows = slice(start, start + _CHUNK)
-            found, predicted[rows] = self._cues(self._standard(embeddings[rows]))
+            found, predicted[rows] = self._cues(self._standard(embeddings[rows]), runner_up)
             cues[rows] = np.stack([found[name] for name in names], 1)
         return cues, predicted
 
@@ -99,9 +99,10 @@ class Judge:
         wide = embeddings.astype(np.float64)
         return self.space(wide) if self.space else wide
 
-    def _cues(self, z: Floats) -> tuple[dict[str, Floats], Ints]:
+    def _cues(self, z: Floats, runner_up: bool) -> tuple[dict[str, Floats], Ints]:
         logits = self.head.logits(z)
-        predicted, ranked, energy = logits.argmax(1), np.sort(logits, 1), logsumexp(logits)
+        ranked, energy = np.sort(logits, 1), logsumexp(logits)
+        predicted = logits.argsort(1)[:, -2] if runner_up else logits.argmax(1)
         own = np.arange(len(z)), predicted
         cues = {
             "mls": ranked[:, -1],
