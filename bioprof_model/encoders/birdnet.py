@@ -52,10 +52,14 @@ class BirdNET(Encoder):
         views = views - views.min(1, keepdims=True)
         views = views * (2 / (views.max(1, keepdims=True) + np.float32(1e-6))) - 1
         image = np.empty((len(views), _MEL_BINS, _FRAMES, 2), np.float32)
-        for band, (projection, hop, exponent) in enumerate(self._bands):
-            for view, samples in enumerate(views):
-                mels = projection @ np.ascontiguousarray(spectra.frames(samples, projection.shape[1], hop)).T
-                image[view, :, :, band] = np.abs(mels) ** np.float32(exponent)
+        for view, samples in enumerate(views):
+            backwards = samples[::-1].copy()
+            for band, (projection, hop, exponent) in enumerate(self._bands):
+                half = projection.shape[1]
+                # Samples 1 to N/2 of each frame, and their mirror images N - 1 to N/2.
+                left = spectra.frames(samples[1:], half, hop)[:_FRAMES]
+                right = spectra.frames(backwards[:-half], half, 1)[::-hop][:_FRAMES]
+                image[view, :, :, band] = np.abs(projection @ (left + right).T) ** np.float32(exponent)
         return image
 
     def graph(self, example: Floats) -> Any:
@@ -121,6 +125,11 @@ def _operands(model: Any, operator: str) -> list[Any]:
 
 
 def _projection(frame: int, mel: Floats) -> Floats:
-    """[96, frame]: Hann taper, real part of the transform and mel filters in one, highest band first."""
+    """[96, frame / 2]: Hann taper, real part of the transform and mel filters in one, highest band first.
+
+    All that is symmetric about the frame's middle, and zero at its start, so it applies to the frame folded in two.
+    """
     cosines = np.fft.fft(mel.reshape(_MEL_BINS, frame // 2 + 1).astype(np.float64), frame).real
-    return (cosines[::-1] * np.hanning(frame + 1)[:-1]).astype(np.float32)
+    half = (cosines[::-1] * np.hanning(frame + 1)[:-1])[:, 1 : frame // 2 + 1]
+    half[:, -1] /= 2  # the middle sample is its own mirror image
+    return half.astype(np.float32)
