@@ -65,10 +65,13 @@ class Scorer:
         encoder: str | None = None,
         device: Device = "auto",
         precision: Precision = "auto",
+        workers: int | None = None,
     ) -> "Scorer":
         """Load a bundle and its encoder. `encoder` says where the same weights are on this machine."""
+        if workers is not None and workers < 1:
+            raise UsageError("`workers` must be at least 1; leave it out to use every core")
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-        return cls(bundle, open_runtime(bundle.open_encoder(encoder), device, precision, bundle.ranges))
+        return cls(bundle, open_runtime(bundle.open_encoder(encoder), device, precision, bundle.ranges, workers))
 
     def score_file(self, path: str | Path, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Verdict]:
         """Yield a verdict for each window, reading the file as it goes."""

@@ -104,3 +104,13 @@ def test_the_trainer_embeds_what_it_does_on_a_small_machine(tmp_path, tiny_encod
         plain = embedder.embed(clips)
         results.append(np.concatenate([plain.embeddings, altered_copies(embedder, clips, plain).embeddings]))
     np.testing.assert_array_equal(*results)
+
+
+def test_a_live_station_takes_only_the_cores_that_it_needs(start, bundle, inbox, pretend):
+    """Each core that the encoder may use costs memory."""
+    report = "; import bioprof_model.encoders.cpu as cpu; pool = cpu.ThreadPoolExecutor; import sys"
+    report += "; cpu.ThreadPoolExecutor = lambda n, name: print(f'{n} workers', file=sys.stderr) or pool(n, name)"
+    for flags, workers in ((("--mic", "absent"), 2), (("--mic", "absent", "--watch", inbox), 16)):
+        daemon = start("--bundle", bundle, "--device", "cpu", *flags, prelude=PRETEND.format(16) + report).ready()
+        assert f"{workers} workers" in daemon.log.splitlines()
+        daemon.stop()

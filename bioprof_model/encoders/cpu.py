@@ -1,5 +1,6 @@
 """The CPU runtime: each core takes one window at a time through resampling, front end and network."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
@@ -13,19 +14,19 @@ from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.cpu_plan import plan
 from bioprof_model.encoders.network import Network
 from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime
-from bioprof_model.machine import cores
 
 
 class CpuRuntime(Runtime):
     device = "cpu"
 
-    def __init__(self, encoder: Encoder, precision: Precision, ranges: Floats | None) -> None:
+    def __init__(self, encoder: Encoder, precision: Precision, ranges: Floats | None, workers: int) -> None:
         stages = plan(encoder, precision, ranges)
-        self.encoder, self.precision, self.batch_size = encoder, stages[0].name, 4 * cores()
+        self.encoder, self.precision, self.batch_size = encoder, stages[0].name, 4 * workers
         self.errors = [stage.errors for stage in stages if stage.errors is not None]
-        self._networks = [Network(stage.graph, stage.arithmetic) for stage in stages]
+        # Few windows reach the finer stages, so each needs at most half the streams of the one before.
+        self._networks = [Network(own.graph, own.arithmetic, math.ceil(workers / 2**n)) for n, own in enumerate(stages)]
         threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
-        self._pool = ThreadPoolExecutor(cores(), "encoder")
+        self._pool = ThreadPoolExecutor(workers, "encoder")
 
     def prepare(self) -> None:
         list(self._pool.map(Network.compile, self._networks))

@@ -4,13 +4,20 @@ from bioprof_model.arrays import Floats
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.runtime import Device, Precision, Runtime
 from bioprof_model.errors import BioprofError
-from bioprof_model.machine import has_cuda
+from bioprof_model.machine import cores, has_cuda
 
 
 def open_runtime(
-    encoder: Encoder, device: Device = "auto", precision: Precision = "auto", ranges: Floats | None = None
+    encoder: Encoder,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    ranges: Floats | None = None,
+    workers: int | None = None,
 ) -> Runtime:
-    """The fastest runtime that agrees with float32. With activation `ranges`, a CPU may use 8 bits."""
+    """The fastest runtime that agrees with float32. With activation `ranges`, a CPU may use 8 bits.
+
+    A CPU hears a window on each of its cores at once, or on `workers` of them.
+    """
     if device != "cpu" and encoder.runs_on_cuda and has_cuda():
         from bioprof_model.encoders.card import Card
         from bioprof_model.encoders.cuda import CudaRuntime
@@ -21,4 +28,4 @@ def open_runtime(
         raise BioprofError(f"{reason}; leave the device at auto")
     from bioprof_model.encoders.cpu import CpuRuntime
 
-    return CpuRuntime(encoder, precision, ranges)
+    return CpuRuntime(encoder, precision, ranges, min(cores(), workers or cores()))

@@ -8,7 +8,6 @@ import numpy as np
 
 from bioprof_model.arrays import Floats
 from bioprof_model.encoders.openvino_runtime import compile_file
-from bioprof_model.machine import cores
 
 # OpenVINO's bindings set up their NumPy tables during the first inference. A second thread that arrives meanwhile
 # waits for that while holding the interpreter lock, and both hang.
@@ -18,8 +17,9 @@ _first_call, _first_call_made = threading.Lock(), threading.Event()
 class Network:
     """A prepared graph, compiled at first use, with a request for each thread that calls it."""
 
-    def __init__(self, graph: Path, precision: str) -> None:
-        self._arguments = graph, precision, cores()
+    def __init__(self, graph: Path, precision: str, streams: int) -> None:
+        """`streams` calls can run at once. Each takes memory of its own: 35 MB, for Bird-MAE."""
+        self._arguments = graph, precision, streams
         self._compiled: Any = None
         self._lock, self._thread = threading.Lock(), threading.local()
 

@@ -25,5 +25,7 @@ def current_bundle(settings: Settings, db: Database | None) -> Bundle:
     return Bundle.load(taught_folder(db, taught)) if db and taught else base
 
 
-def open_scorer(bundle: Bundle, settings: Settings) -> Scorer:
-    return Scorer.load(bundle, encoder=settings.encoder, device=settings.device, precision=settings.precision)
+def open_scorer(bundle: Bundle, settings: Settings, workers: int | None = None) -> Scorer:
+    return Scorer.load(
+        bundle, encoder=settings.encoder, device=settings.device, precision=settings.precision, workers=workers
+    )

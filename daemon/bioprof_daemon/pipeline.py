@@ -63,7 +63,7 @@ class Pipeline:
     def _size(self) -> int:
         """On a CPU, live audio waits for the batches ahead of it, so those are kept to one window a core."""
         runtime = self._serving.scorer.runtime
-        return cores() if self._live and runtime.device == "cpu" else runtime.batch_size
+        return min(cores(), runtime.batch_size) if self._live and runtime.device == "cpu" else runtime.batch_size
 
     def _collect(self) -> None:
         while started := self._started.get():

@@ -35,11 +35,11 @@ def announce(bundle: Bundle, settings: Settings, db: Database, metrics: Metrics,
 
 
 class Serving:
-    def __init__(self, settings: Settings, db: Database, metrics: Metrics) -> None:
-        self._settings, self._db, self._metrics = settings, db, metrics
+    def __init__(self, settings: Settings, db: Database, metrics: Metrics, workers: int | None = None) -> None:
+        self._settings, self._db, self._metrics, self._workers = settings, db, metrics, workers
         self.reload_asked = threading.Event()
         self._seen = self._state()
-        self._serve(open_scorer(current_bundle(settings, db), settings))
+        self._serve(open_scorer(current_bundle(settings, db), settings, workers))
 
     def watch(self, health: Health) -> None:
         while not health.stopping.is_set():
@@ -61,7 +61,7 @@ class Serving:
             same_runtime = bundle.embedding_id == old.bundle.embedding_id and (
                 old.runtime.device == "cuda" or np.array_equal(bundle.ranges, old.bundle.ranges)  # type: ignore[arg-type]
             )
-            scorer = Scorer(bundle, old.runtime) if same_runtime else open_scorer(bundle, self._settings)
+            scorer = Scorer(bundle, old.runtime) if same_runtime else open_scorer(bundle, self._settings, self._workers)
             bundle.rule(bundle.memory.embeddings[:1])
             if not same_runtime:
                 scorer.score_array(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
@@ -74,9 +74,8 @@ class Serving:
 
     def _serve(self, scorer: Scorer) -> None:
         self.scorer, self._base = scorer, base_folder(self._settings)
-        announce(
-            scorer.bundle, self._settings, self._db, self._metrics, scorer.runtime.device, scorer.runtime.precision
-        )
+        runtime = scorer.runtime
+        announce(scorer.bundle, self._settings, self._db, self._metrics, runtime.device, runtime.precision)
 
     def _state(self) -> object:
         try:

@@ -1,5 +1,6 @@
 """bioprof-daemon: listen until told to stop."""
 
+import math
 from contextlib import ExitStack
 
 import structlog
@@ -12,6 +13,7 @@ from bioprof_daemon.sources.live import Live
 from bioprof_daemon.station import Station
 from bioprof_daemon.store.patience import if_room
 from bioprof_daemon.web import listen, serve
+from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import UsageError
 
 _log = structlog.get_logger()
@@ -27,7 +29,7 @@ def run_daemon(settings: Settings) -> None:
         with systemd.starting():
             stack.enter_context(station.opened())
             listener = stack.enter_context(listen(settings))
-            serving = Serving(settings, db, metrics)
+            serving = Serving(settings, db, metrics, _workers(settings))
         station.on_hangup = serving.reload_asked.set
         inbox, schedule = stack.enter_context(station.analysing(serving, len(live)))
         directories = station.directories(schedule.add)
@@ -45,6 +47,13 @@ def run_daemon(settings: Settings) -> None:
         for thread in listeners:
             thread.join(5)
     _log.info("stopped")
+
+
+def _workers(settings: Settings) -> int | None:
+    """Each takes memory, and live audio comes no faster than it sounds. Two can take 16 s over each window."""
+    if settings.watch or any(source.channel == "each" for source in settings.sources):
+        return None
+    return math.ceil(2 * len(settings.sources) * WINDOW_S / settings.hop_s)
 
 
 def _supervise(station: Station, directories: dict[str, Directory]) -> None:

@@ -10,6 +10,7 @@ from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, spectra, synthetic
 from bioprof_model.audio.windows import fill
 from bioprof_model.encoders.network import Network
+from bioprof_model.machine import cores
 
 _RATE, _FRAME, _CONTEXT = 16_000, 512, 64
 _SPOKEN_FRAMES = 4  # an eighth of a second
@@ -21,7 +22,7 @@ class SpeechDetector:
     def __init__(self) -> None:
         # Importing the package would import PyTorch; its model file is all that we need.
         model = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
-        self._network = Network(Path(str(model)), "f32")
+        self._network = Network(Path(str(model)), "f32", cores())
         self._state = np.zeros((1, 1, 128), np.float32)
 
     def __call__(self, audio: Floats) -> bool:
