@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -138,6 +139,7 @@ with tempfile.TemporaryDirectory() as scratch:
     weights = options.weights or inputs.random_weights(work / "weights")
     corpus = options.data_root or inputs.made_up_corpus(work / "corpus", takes=80 if device == "cuda" else 20)
     clips, windows = load_all(corpus / "S2"), options.windows or (20_000 if device == "cuda" else 128 * cores())
+    random.Random(0).shuffle(clips)  # an input may hold only the first few hundred
     baseline, bundle = published_rate(), options.bundle or work / "bundle"
     show(f"published recipe, {device}, {cores()} cores", f"{baseline:.2f} windows/s")
     if not options.bundle:

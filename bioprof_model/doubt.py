@@ -1,5 +1,7 @@
 """Which verdicts are close enough to a decision for a fast precision's rounding to have changed them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bioprof_model.arrays import Floats, Ints
@@ -7,12 +9,18 @@ from bioprof_model.audio import profile
 from bioprof_model.bundle import Bundle
 from bioprof_model.encoders.runtime import Doubt, Heard
 
-_DEVIATIONS = 2
+_DEVIATIONS = (1.8, 0.8)
+"""How close is close, for a second hearing and for a third, which costs more and has less left to correct."""
 _SAMPLE = 96
 
 
-def doubt(bundle: Bundle, errors: Floats) -> Doubt:
-    """`errors` are samples of the rounding. Tried on the bundle's own examples, they show how close that is."""
+def doubts(bundle: Bundle, errors: Sequence[Floats]) -> list[Doubt]:
+    """One for each of a runtime's `errors`."""
+    return [_doubt(bundle, own, _DEVIATIONS[place]) for place, own in enumerate(errors)]
+
+
+def _doubt(bundle: Bundle, errors: Floats, deviations: float) -> Doubt:
+    """`errors` are samples of the rounding. Tried on the bundle's own examples, they show how far it reaches."""
     sample = bundle.memory.embeddings[:: 1 + len(bundle.memory) // _SAMPLE]
     steady = np.tile(bundle.gate.mean[-profile.SIZE :], (len(sample), 1))
     before, classes = _distances(bundle, sample, steady)
@@ -20,7 +28,7 @@ def doubt(bundle: Bundle, errors: Floats) -> Doubt:
     # Knownness jumps when the nearest class changes. That is a tie, which is looked for by itself.
     with np.errstate(invalid="ignore"):
         changes = np.nan_to_num(after - before)[classes == moved_classes]
-    near, tie, edge = _DEVIATIONS * np.sqrt(np.square(changes).mean(0))
+    near, tie, edge = deviations * np.sqrt(np.square(changes).mean(0))
 
     def is_close(heard: Heard) -> bool:
         window = heard.embeddings[:, 0], heard.profiles

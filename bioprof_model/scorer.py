@@ -17,7 +17,7 @@ from bioprof_model.audio.many import windows_of_files
 from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
-from bioprof_model.doubt import doubt
+from bioprof_model.doubt import doubts
 from bioprof_model.encoders.devices import open_runtime
 from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime
 from bioprof_model.errors import AudioError, UsageError
@@ -54,7 +54,7 @@ class Verdict:
 class Scorer:
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
         self.bundle, self.runtime = bundle, runtime
-        self._doubts = [doubt(bundle, errors) for errors in runtime.errors]
+        self._doubts = doubts(bundle, runtime.errors)
         runtime.prepare()
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ from bioprof_model import AudioError, BioprofError, Bundle, Scorer
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.windows import Window
 from bioprof_model.bundle import STARTER
-from bioprof_model.doubt import doubt
+from bioprof_model.doubt import doubts
 from bioprof_model.encoders.runtime import Heard
 from bioprof_model.files import previous, replacing
+from bioprof_model.openset.head import Head
 from clips import find, load, load_all, score
 from inputs import random_weights
 from support import RATE, calls, write
@@ -120,7 +122,24 @@ def test_only_a_verdict_that_rounding_could_change_is_in_doubt(bundle):
     rule, heard = scorer.bundle.rule, scorer.runtime.hear([Window(calls(species), RATE) for species in (0, 300)])
     known, unknown = heard.embeddings
     errors = np.random.default_rng(0).normal(0, 1e-3 * (known - unknown).std(), (16, known.shape[1]))
-    is_close = doubt(scorer.bundle, errors)
+    (is_close,) = doubts(scorer.bundle, [errors])
     edge = brentq(lambda share: rule((known + share * (unknown - known))[:1])[0][0] - rule.threshold, 0, 1)
     blends = [Heard((known + share * (unknown - known))[None], heard.profiles[:1]) for share in (0, edge, 1)]
     assert list(map(is_close, blends)) == [False, True, False]
+
+
+def test_a_rejected_window_is_in_doubt_if_it_ties_with_a_class_that_would_accept_it(bundle):
+    scorer = Scorer.load(bundle, precision="float32")
+    heard, rule = scorer.runtime.hear([Window(calls(0), RATE)]), scorer.bundle.rule
+    # Class 1 becomes a twin of class 0 that wins by a hair, though its examples lie elsewhere.
+    head = Head(rule.judge.head.parameters.copy())
+    head.weight[1], head.bias[1] = head.weight[0], head.bias[0] + 1e-5
+    rule = replace(rule, judge=replace(rule.judge, head=head))
+    first, second = (rule.fusion(rule.judge(heard.embeddings[:, 0], rule.cues, other)[0])[0] for other in (False, True))
+    assert second > first + 1
+    errors = np.random.default_rng(0).normal(
+        0, 0.01 * scorer.bundle.memory.embeddings.std(0), (16, len(head.weight[0]))
+    )
+    for threshold, expected in (((first + second) / 2, True), (2 * second - first, False)):
+        (is_close,) = doubts(replace(scorer.bundle, rule=replace(rule, threshold=threshold)), [errors])
+        assert is_close(heard) == expected

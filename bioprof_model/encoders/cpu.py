@@ -15,6 +15,9 @@ from bioprof_model.encoders.cpu_plan import plan
 from bioprof_model.encoders.network import Network
 from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime
 
+_STREAM_SHARES = (1, 0.6, 0.25)
+"""Of the workers, for each stage in turn. Few windows reach the later ones."""
+
 
 class CpuRuntime(Runtime):
     device = "cpu"
@@ -23,8 +26,10 @@ class CpuRuntime(Runtime):
         stages = plan(encoder, precision, ranges)
         self.encoder, self.precision, self.batch_size = encoder, stages[0].name, 4 * workers
         self.errors = [stage.errors for stage in stages if stage.errors is not None]
-        # Few windows reach the finer stages, so each needs at most half the streams of the one before.
-        self._networks = [Network(own.graph, own.arithmetic, math.ceil(workers / 2**n)) for n, own in enumerate(stages)]
+        self._networks = [
+            Network(stage.graph, stage.arithmetic, math.ceil(workers * _STREAM_SHARES[place]))
+            for place, stage in enumerate(stages)
+        ]
         threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
         self._pool = ThreadPoolExecutor(workers, "encoder")
 
