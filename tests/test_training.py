@@ -17,7 +17,7 @@ from bioprof_model.training import cli, published
 from bioprof_model.training.clip import Clip
 from bioprof_model.training.corpus import read_site
 from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.fit import assign_folds
+from bioprof_model.training.folds import assign_folds
 from inputs import made_up_clip
 from support import RATE, calls, run, write
 

@@ -1,4 +1,4 @@
-"""What the trainer embeds besides the clips themselves: altered copies, background, and activation ranges."""
+"""What the trainer embeds besides the clips themselves: altered copies, background and made-up outliers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,20 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
-from bioprof_model.audio import WINDOW_S, WINDOW_SAMPLES, profile, synthetic
-from bioprof_model.audio.windows import fill
+from bioprof_model.audio import WINDOW_S, profile, synthetic
 from bioprof_model.examples import Examples
 from bioprof_model.labels import BACKGROUND
-from bioprof_model.machine import cores
 from bioprof_model.training import augment
 from bioprof_model.training.clip import Clip
-from bioprof_model.training.clip_audio import by_file
 from bioprof_model.training.embedder import Embedder, Job, seeded
 
 MADE_UP = "(made-up calls)"
 _MAX_COPIES = 8_000
-_FLOORS, _RANGE_CLIPS = 48, 12
+_FLOORS = 48
 
 
 def altered_copies(embedder: Embedder, clips: Sequence[Clip], plain: Examples, copies: int | None = None) -> Examples:
@@ -61,23 +57,3 @@ def gate_sounds(embedder: Embedder, clips: Sequence[Clip], plain: Examples) -> E
 def made_up_outliers(embedder: Embedder) -> Examples:
     """Outlier exposure for a corpus that has no unknown clips."""
     return embedder.invent(MADE_UP, synthetic.scene, 64, (-45, -18))
-
-
-def activation_ranges(embedder: Embedder, clips: Sequence[Clip]) -> Floats | None:
-    """Measured on clips of each label in turn, and on extremes that those may lack."""
-    encoder, by_label = embedder.encoder, defaultdict(list)
-    if not encoder.quantises:
-        return None
-    for clip in clips:
-        by_label[clip.label].append(clip)
-    chosen = [group[turn] for turn in range(_RANGE_CLIPS) for group in by_label.values() if turn < len(group)]
-    key = "ranges " + " ".join(embedder.key(clip) for clip in chosen[:_RANGE_CLIPS])
-    if not embedder.cache.count(key):
-        from bioprof_model.encoders.cpu_plan import plan
-        from bioprof_model.encoders.quantise import measure
-
-        audio = [fill(next(next(by_file([clip])))[1].heard()) for clip in chosen[:_RANGE_CLIPS]]
-        audio += [np.zeros(WINDOW_SAMPLES, np.float32), *synthetic.scenes(3, seed=2)]
-        features = (np.ascontiguousarray(encoder.features(window[None])) for window in audio)
-        embedder.cache.put(key, measure(plan(encoder, "float32", None)[0].graph, features, cores()))
-    return embedder.cache.get(key)

@@ -19,11 +19,11 @@ from bioprof_model.openset.head import BATCH, Recipe, train
 from bioprof_model.openset.metrics import Scored
 from bioprof_model.openset.rule import Rule, calibrate
 from bioprof_model.training.extras import MADE_UP
+from bioprof_model.training.folds import FOLDS, assign_folds
 
 Item = TypeVar("Item")
 Function = TypeVar("Function")
 
-FOLDS = 4
 MIN_WINDOWS = 5
 PAPER = Recipe()
 ROBUST = Recipe(rate=1e-3, epochs=30, start_at_means=True)
@@ -127,29 +127,6 @@ def fit_robust(examples: Examples, classes: list[str], seed: int) -> Fit:
     judge, memory, _ = judge_from(np.ones(len(examples), bool))
     plain = ~examples.varied[rows]
     return Fit(Rule(judge, cues, fusion, threshold), memory, source_rows[rows[plain]], scored[plain])
-
-
-def assign_folds(examples: Examples, rng: np.random.Generator) -> Ints:
-    """Whole unknown labels go to a fold, as do whole recordings, with each class spread as evenly as that allows."""
-    folds, by_label = np.empty(len(examples), int), len(examples.unknown_names) > 1
-    placed: dict[str, int] = {}
-    names, counts = np.unique(examples.names, return_counts=True)
-    unknown_folds = dict(zip(examples.unknown_names, rng.permutation(len(examples.unknown_names)) % FOLDS, strict=True))
-    for name in names[np.argsort(counts, kind="stable")]:
-        rows = np.flatnonzero(examples.names == name)
-        if by_label and name in unknown_folds:
-            folds[rows] = unknown_folds[name]
-            continue
-        recordings, numbers, sizes = np.unique(examples.recordings[rows], return_inverse=True, return_counts=True)
-        load, chosen = rng.random(FOLDS) / 2, np.array([placed.get(recording, -1) for recording in recordings])
-        if len(set(chosen)) == 1:  # nothing is placed yet, or all in one fold, which would leave none to train on
-            chosen[:] = -1
-        load += np.bincount(chosen[chosen >= 0], sizes[chosen >= 0], FOLDS)
-        for number in rng.permutation(np.flatnonzero(chosen < 0)):
-            chosen[number] = placed[str(recordings[number])] = int(load.argmin())
-            load[chosen[number]] += sizes[number]
-        folds[rows] = chosen[numbers]
-    return folds
 
 
 def _remember(examples: Examples, rows: Bools, rng: np.random.Generator) -> Examples:

@@ -23,6 +23,7 @@ from bioprof_model.training.corpus import read_site
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.evaluation import summarise, tested_folder
 from bioprof_model.training.fit import Fit, check_enough, fit_paper, fit_robust, paper_shortfall
+from bioprof_model.training.ranges import activation_ranges
 from bioprof_model.training.report_page import write_page
 from bioprof_model.training.reports import write_reports
 from bioprof_model.training.results import Results
@@ -81,7 +82,7 @@ def _bundle(trained: _Trained, embedder: Embedder, options: Namespace) -> Bundle
     training = {"method": options.method, "seed": options.seed, "scenario": options.scenario}
     training["clips"] = dict(Counter(clip.label for clip in trained.source))
     sounds = extras.gate_sounds(embedder, trained.source, trained.plain)
-    ranges = extras.activation_ranges(embedder, trained.source)
+    ranges = activation_ranges(embedder, trained.source)
     return assemble(trained.fits[options.method], trained.classes, sounds, embedder.encoder, ranges, training)
 
 

@@ -36,14 +36,15 @@ def run(settings: Settings, options: Namespace) -> None:
             bundle,
         )
         finished: deque[bool] = deque()
+
+        def count(visit: Visit) -> None:
+            finished.append(bool(visit.recording and visit.recording.outcome == "done"))
+
         with station.analysing(serving, run=bundle) as (_, schedule):
             folders = {name: Folder(name=name, path=Path("/")) for name in {old.source for old in stale}}
             for old in stale:
                 if old.path:
-                    visit = Visit(folders[old.source], Path(os.fsdecode(old.path)), redo=old)
-                    visit.finished = lambda visit: finished.append(
-                        bool(visit.recording and visit.recording.outcome == "done")
-                    )
+                    visit = Visit(folders[old.source], Path(os.fsdecode(old.path)), redo=old, finished=count)
                     schedule.add(visit, ())
                 else:
                     finished.append(False)

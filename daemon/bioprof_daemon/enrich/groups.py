@@ -116,9 +116,6 @@ class Groups:
 
     def _end(self, place: int, survivor: int | None) -> None:
         self._ended[self._ids[place]] = survivor
-        self._means[place], self._ids[place], self._sizes[place] = (
-            self._means[len(self._ids) - 1],
-            self._ids[-1],
-            self._sizes[-1],
-        )
+        self._means[place] = self._means[len(self._ids) - 1]
+        self._ids[place], self._sizes[place] = self._ids[-1], self._sizes[-1]
         del self._ids[-1], self._sizes[-1]

@@ -42,16 +42,11 @@ def effort(db: Database, selection: Selection) -> Iterator[Row]:
 def _hours(db: Database, selection: Selection, source: str, recorder: str) -> range:
     """Recordings with impossible clocks get their own hours, but don't stretch this range."""
     dated = "FROM recordings WHERE source = ? AND shown AND analysed_s > 0 AND time_flag IS NOT 'impossible'"
-    first = (
-        selection.since
-        if math.isfinite(selection.since)
-        else db.value(f"SELECT min(start) {dated} AND recorder = ?", source, recorder)
-    )
-    last = (
-        selection.until
-        if math.isfinite(selection.until)
-        else db.value(f"SELECT max(start + analysed_s) {dated}", source)
-    )
+    first, last = selection.since, selection.until
+    if not math.isfinite(first):
+        first = db.value(f"SELECT min(start) {dated} AND recorder = ?", source, recorder)
+    if not math.isfinite(last):
+        last = db.value(f"SELECT max(start + analysed_s) {dated}", source)
     if first is None or last is None:
         return range(0)
     if last - first > _MAX_YEARS * 366 * 24 * _HOUR:
