@@ -1,43 +1,17 @@
-"""8-bit matrix products for a transformer, by smoothing: each input channel's range is shared with its weights."""
+"""Rewriting a transformer's OpenVINO graph for 8-bit arithmetic."""
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Ints
+from bioprof_model.arrays import Floats
 from bioprof_model.encoders.openvino_runtime import compile_graph, core, ops, ov
-
-_MIGRATION = 0.55
-"""How much of the difference between channels' ranges moves from the activations to the weights."""
-
-
-class _Allowance(NamedTuple):
-    headroom: float
-    """Multiplies each channel's range, which was measured on only a few windows."""
-    spare: float
-    """This share of the layer's median range is added: a channel that was quiet in calibration may not stay so."""
-    outliers: float
-    """The share of channels that may have coarse steps without making the others' coarse too."""
-    copies: int
-    """Channels that are added to share those outliers' large weights."""
-
-
-_USUAL, _AFTER_GELU = _Allowance(1.05, 0.15, 0, 0), _Allowance(1.35, 0.6, 0.01, 64)
-
-
-class _Layer(NamedTuple):
-    """The output is `(whole * scale) @ levels + bias`, where the levels are `(input - base) / step`, from 0 to 255."""
-
-    base: Floats
-    step: Floats
-    whole: Ints
-    scale: Floats
-    bias: Floats
-
-    def with_outputs(self, rows: Ints) -> "_Layer":
-        return self._replace(whole=self.whole[rows], scale=self.scale[rows], bias=self.bias[rows])
+from bioprof_model.encoders.rounding import (
+    Layer,
+    round_layer,
+)
 
 
 def measure(file: Path, features: Iterable[Floats], workers: int) -> Floats:
@@ -66,21 +40,15 @@ def quantise(graph: Any, ranges: Floats, narrow_sums: bool) -> Any:
     graph = graph.clone()
     nodes = _layers(graph)
     ends = np.cumsum([node.input_value(0).shape[-1] for node in nodes])
-    layers: list[_Layer] = []
+    layers: list[Layer] = []
     for node, own in zip(nodes, np.split(ranges, ends[:-1], axis=1), strict=True):
         weight = node.input_value(1).get_node().data
         (bias,) = (value.get_node().data.ravel() for value in _next(node).input_values() if _is_constant(value))
-        allowance = _AFTER_GELU if node.input_value(0).get_node().get_type_name() == "Gelu" else _USUAL
-        base, step = _grid(weight, own, allowance)
-        channels = _spread(np.linalg.norm(weight * step, axis=0), allowance.copies)
-        if allowance.copies:  # the layer before makes them
+        after_gelu = node.input_value(0).get_node().get_type_name() == "Gelu"
+        layer, channels = round_layer(weight, bias, own, after_gelu, narrow_sums)
+        if after_gelu:  # the layer before makes the copies
             layers[-1] = layers[-1].with_outputs(channels)
-        shares = (weight * step / np.bincount(channels))[:, channels]
-        whole, scale = _round(shares, narrow_sums)
-        # The bias takes up the offset, and the mean error that rounding the weights would leave.
-        mean = own[2]
-        bias = bias + weight @ mean - (whole * scale[:, None]) @ ((mean - base) / step)[channels]
-        layers.append(_Layer(base[channels], step[channels], whole, scale, bias))
+        layers.append(layer)
     image = None
     for node, layer in zip(nodes, layers, strict=True):
         image = _substitute(node, layer, image, is_last=node is nodes[-1])
@@ -90,36 +58,7 @@ def quantise(graph: Any, ranges: Floats, narrow_sums: bool) -> Any:
     return graph
 
 
-def _grid(weight: Floats, ranges: Floats, allowance: _Allowance) -> tuple[Floats, Floats]:
-    """Each input channel's lowest level, and its step."""
-    low, high, mean = ranges
-    below, above = (x * allowance.headroom + np.median(x) * allowance.spare + 1e-4 for x in (mean - low, high - mean))
-    span = below + above
-    shape = span**_MIGRATION / (np.sqrt(np.square(weight).mean(0)) + 1e-8) ** (1 - _MIGRATION)
-    step = np.maximum(shape * np.quantile(span / shape, 1 - allowance.outliers), span) / 255
-    # Spare levels go to both sides, in proportion; zero stays exact, for GELU's many near-zeros.
-    return np.round((mean - 255 * step * below / span) / step) * step, step
-
-
-def _spread(sizes: Floats, copies: int) -> Ints:
-    """Every channel once, then `copies` more of those with the largest weights, which would set all others' scale."""
-    counts = np.ones(len(sizes), int)
-    for _ in range(copies):
-        counts[(sizes / counts).argmax()] += 1
-    channels = np.arange(len(sizes))
-    return np.concatenate([channels, np.repeat(channels, counts - 1)])
-
-
-def _round(weight: Floats, narrow_sums: bool) -> tuple[Ints, Floats]:
-    """Whole numbers, and each row's scale. A narrow pair rounds to 128 at most, and 128 * 255 fits in 16 bits."""
-    largest = np.abs(weight).max(1)
-    if narrow_sums:
-        largest = np.maximum(largest, np.abs(np.add.reduceat(weight, range(0, weight.shape[1], 2), axis=1)).max(1))
-    scale = largest / 127 + 1e-20
-    return np.round(weight / scale[:, None]).astype(np.int8), scale
-
-
-def _substitute(node: Any, layer: _Layer, image: Any, is_last: bool) -> Any:
+def _substitute(node: Any, layer: Layer, image: Any, is_last: bool) -> Any:
     """As a 1 x 1 convolution: OpenVINO has no quick 8-bit matrix product for AVX2, and this is no slower elsewhere.
 
     A GELU's output stays an image, which lets OpenVINO fuse it with its convolution. It is returned, to be passed in
