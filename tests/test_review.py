@@ -7,20 +7,23 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from bioprof_daemon.enrich.clips import Clips
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.enrich.speech import SpeechDetector
 from bioprof_daemon.health import Health
 from bioprof_daemon.janitor import Janitor
+from bioprof_daemon.records import Event, Recording
 from bioprof_daemon.review import labels
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.frames import Frame
 from bioprof_daemon.web import create_app
-from bioprof_model import Scorer
+from bioprof_model import Scorer, Verdict
 from bioprof_model.audio import synthetic
+from bioprof_model.audio.windows import Window
 from bioprof_model.training.corpus import read_site
 from clips import find, load, load_all
-from support import BIN, NAME, calls, echoes, get, once, query, run, write
+from support import BIN, NAME, RATE, calls, echoes, get, once, query, run, write
 
 
 @pytest.fixture
@@ -151,3 +154,16 @@ def test_the_page_is_served_without_the_daemon(db, spawn):
     assert (status, json.loads(text)["sources"][0]["state"]) == (200, "stopped")
     server.terminate()
     assert server.wait(10) == 0
+
+
+def test_a_backlog_of_speech_does_not_take_endless_checks(state):
+    state.mkdir()
+    (db := Database(state)).prepare()
+    clips, checked = Clips(db, Settings(state_dir=state, min_free_mb=0)), []
+    clips._has_speech = lambda audio: not checked.append(len(audio))
+    window, recording = Window(np.zeros(100, np.float32), RATE), Recording("key", "source", "unit")
+    verdict = Verdict("unknown", "dog", 0, 1, None, 0, 8, 0, -30, np.zeros(1))
+    for _ in range(200):
+        assert not clips.save([Event(recording, window, verdict, False, group=1) for _ in range(6)])
+    assert 300 < len(checked) < 400
+    assert not list(db.clips_dir.iterdir())

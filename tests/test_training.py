@@ -214,3 +214,11 @@ def test_the_default_method_beats_the_papers_on_real_birds(bird_bundle):
     }
     assert robust > 0.9
     assert robust > comparison["ACC_subset_mean"] > 0.8
+
+
+@pytest.mark.parametrize(("side", "said"), [("knownS2", "no unknown ones"), ("unknownS2", "no known sounds")])
+def test_evaluating_clips_of_one_side_says_so(tmp_path, corpus, bundle, side, said):
+    flags = "--eval-only", "--bundle", bundle, "--data", corpus / "S2" / side, "--out", tmp_path
+    summary = run("bioprof-train", *flags).stdout.splitlines()[0]
+    assert said in summary
+    assert "nan" not in summary

@@ -100,7 +100,7 @@ class BirdNET(Encoder):
         try:
             from ai_edge_litert.schema_py_generated import ModelT
         except ImportError as error:
-            raise BioprofError("BirdNET needs an extra; run `pip install '.[birdnet]'` in BioPROF's folder") from error
+            raise BioprofError("BirdNET needs an extra; run `./setup.sh birdnet` in BioPROF's folder") from error
         data = self.weights.read_bytes()
         try:
             return ModelT.InitFromPackedBuf(data, 0)

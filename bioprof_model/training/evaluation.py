@@ -38,8 +38,13 @@ def tested_folder(options: Namespace) -> str:
 
 
 def summarise(results: Results, where: str) -> None:
-    metrics = results.metrics
-    print(
-        f"Balanced accuracy {metrics['ACC_subset_mean']:.1%} {where}: {metrics['ACC_k']:.1%} of known sounds named, "
-        f"{metrics['ACC_u_subset_mean']:.1%} of unknown ones rejected; AUROC {metrics['AUROC']:.1%}."
-    )
+    metrics, known = results.metrics, results.scored.known
+    named = f"{metrics['ACC_k']:.1%} of known sounds named"
+    rejected = f"{metrics['ACC_u_subset_mean']:.1%} of unknown ones rejected"
+    if known.all():
+        print(f"{named} {where}; there were no unknown ones.")
+    elif not known.any():
+        print(f"There were no known sounds; {rejected} {where}.")
+    else:
+        balanced, auroc = metrics["ACC_subset_mean"], metrics["AUROC"]
+        print(f"Balanced accuracy {balanced:.1%} {where}: {named}, {rejected}; AUROC {auroc:.1%}.")

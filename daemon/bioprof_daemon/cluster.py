@@ -87,7 +87,7 @@ class Cluster:
         try:
             import ray
         except ImportError as error:
-            raise BioprofError("--ray needs an extra; run `pip install '.[ray]'` in BioPROF's folder") from error
+            raise BioprofError("--ray needs an extra; run `./setup.sh ray` in BioPROF's folder") from error
         try:
             ray.init(address, log_to_driver=False, logging_level="error", include_dashboard=False)
         except (ConnectionError, ValueError) as error:
