@@ -23,6 +23,7 @@ from bioprof_model.encoders import birdmae, open_encoder, quantise
 from bioprof_model.encoders.agreement import agreement
 from bioprof_model.encoders.cpu_plan import plan
 from bioprof_model.encoders.devices import open_runtime
+from bioprof_model.encoders.openvino_runtime import compile_graph, core
 from inputs import made_up_clip, random_weights
 from support import RATE, ROOT, calls, free_port, once, run, write
 
@@ -94,6 +95,20 @@ def test_the_embedding_id_follows_the_weights_and_not_their_place(tmp_path, tiny
     copy = shutil.copytree(tiny_encoder.partition(":")[2], tmp_path / "copy")
     other = random_weights(tmp_path / "other", 64, 1, 2)
     assert open_encoder(tiny_encoder).id == open_encoder(f"birdmae:{copy}").id != open_encoder(f"birdmae:{other}").id
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="8 bits have only been tried on x86")
+@pytest.mark.parametrize("trained_norms", [False, True])
+def test_8_bits_agree_with_float32(tmp_path, trained_norms):
+    file = random_weights(tmp_path / "model", 192, 3, 3) / "model.safetensors"
+    weights = {name: value.clone() for name, value in load_file(file).items()}
+    save_file({k: v + 0.1 * torch.randn_like(v) * (trained_norms and ".norm" in k) for k, v in weights.items()}, file)
+    encoder = open_encoder(f"birdmae:{file.parent}")
+    graph, features = plan(encoder, "float32", None)[0].graph, [encoder.features(clip[None]) for clip in CLIPS]
+    rounded = quantise.quantise(core.read_model(graph), quantise.measure(graph, features, 2), narrow_sums=True)
+    network = compile_graph(rounded, "f32", 1)
+    embeddings = np.stack([network(own)[0].mean(0) for own in features])
+    assert agreement(embeddings, exact(encoder.spec).hear(WINDOWS).embeddings[:, 0]) > 0.995
 
 
 def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):

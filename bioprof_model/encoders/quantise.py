@@ -71,7 +71,11 @@ def _substitute(node: Any, layer: Layer, image: Any, is_last: bool) -> Any:
 
     views, tokens, _ = node.output(0).shape
     if image is None:
-        pixels = ops.reshape(levels(node.input_value(0), (1, 1, -1)), [1, 1, views * tokens, -1], False)
+        source, row = node.input_value(0), [1, 1, views * tokens, -1]
+        if _adds_nothing(source):  # OpenVINO would fuse the rounding into the bare norm, along the wrong axis
+            pixels = levels(ops.reshape(source, row, False), (1, 1, 1, -1))
+        else:
+            pixels = ops.reshape(levels(source, (1, 1, -1)), row, False)
         image = ops.transpose(pixels, [0, 3, 1, 2])
     else:
         image = levels(image, (1, -1, 1, 1))
@@ -94,6 +98,12 @@ def _transpose_keys_as_image(attention: Any) -> None:
     pixels = ops.reshape(ops.transpose(keys, [0, 2, 1, 3]), [views, 1, tokens, heads * width], False)
     columns = ops.reshape(ops.transpose(pixels, [0, 3, 1, 2]), [views, heads, width, tokens], False)
     attention.input(1).replace_source_output(ops.transpose(columns, [0, 1, 3, 2]).output(0))
+
+
+def _adds_nothing(value: Any) -> bool:
+    """Whether it comes from adding a bias of zeros, as in a layer norm that was never trained."""
+    operands = value.get_node().input_values() if value.get_node().get_type_name() == "Add" else []
+    return any(_is_constant(operand) and not operand.get_node().data.any() for operand in operands)
 
 
 def _next(node: Any) -> Any:
