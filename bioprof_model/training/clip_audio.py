@@ -22,11 +22,17 @@ def by_file(clips: Sequence[Clip]) -> Iterator[Iterator[tuple[int, Window]]]:
         yield _windows(path, list(group), decoders)
 
 
-def _windows(path: Path, members: list[tuple[int, Clip]], decoders: Decoders) -> Iterator[tuple[int, Window]]:
+def first_window(clip: Clip) -> Window:
+    """Decoded here: starting a process would take longer than one window does."""
+    return next(_windows(clip.path, [(0, clip)], None))[1]
+
+
+def _windows(path: Path, members: list[tuple[int, Clip]], decoders: Decoders | None) -> Iterator[tuple[int, Window]]:
     try:
         with open_audio(path) as audio:
             spans = [(round(s[0] * audio.rate), round(s[1] * audio.rate)) for _, c in members if (s := c.span_s)]
-            blocks = decoders.blocks(path, audio, spans[0][0] if spans else 0)
+            start = spans[0][0] if spans else 0
+            blocks = decoders.blocks(path, audio, start) if decoders else audio.blocks(start)
             pieces = ([piece] for piece in _excerpts(blocks, spans, audio.channels)) if spans else iter([blocks])
             for (place, clip), piece in zip(members, pieces, strict=True):
                 heard = False

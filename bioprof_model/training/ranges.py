@@ -10,7 +10,7 @@ from bioprof_model.audio import WINDOW_SAMPLES, synthetic
 from bioprof_model.audio.windows import fill
 from bioprof_model.machine import cores
 from bioprof_model.training.clip import Clip
-from bioprof_model.training.clip_audio import by_file
+from bioprof_model.training.clip_audio import first_window
 from bioprof_model.training.embedder import Embedder
 
 _CLIPS = 12
@@ -29,7 +29,7 @@ def activation_ranges(embedder: Embedder, clips: Sequence[Clip]) -> Floats | Non
         from bioprof_model.encoders.cpu_plan import plan
         from bioprof_model.encoders.quantise import measure
 
-        audio = [fill(next(next(by_file([clip])))[1].heard()) for clip in chosen[:_CLIPS]]
+        audio = [fill(first_window(clip).heard()) for clip in chosen[:_CLIPS]]
         audio += [np.zeros(WINDOW_SAMPLES, np.float32), *synthetic.scenes(3, seed=2)]
         features = (np.ascontiguousarray(encoder.features(window[None])) for window in audio)
         embedder.cache.put(key, measure(plan(encoder, "float32", None)[0].graph, features, cores()))
