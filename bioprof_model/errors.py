@@ -21,11 +21,16 @@ class UsageError(BioprofError):
 class AudioError(BioprofError):
     """A recording can't be read. `kind` is one of `KINDS`, few enough to be a metric label."""
 
-    KINDS = ("empty", "nul_filled", "unsupported", "limit", "unreadable")
+    KINDS = ("empty", "nul_filled", "unsupported", "limit", "unreadable", "unexpected")
 
     def __init__(self, message: str, kind: str = "unreadable") -> None:
         super().__init__(message)
         self.kind = kind
+
+    @classmethod
+    def unexpected(cls, error: Exception) -> "AudioError":
+        """A fault of ours or of a library, met in one file. It must fail that file only."""
+        return cls(f"unexpected error ({type(error).__name__}: {error}); please report it", "unexpected")
 
 
 def exit_status(program: str, command: Callable[[], int | None]) -> int:

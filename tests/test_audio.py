@@ -1,6 +1,7 @@
 """Decoding and windows."""
 
 import struct
+import subprocess
 
 import av
 import numpy as np
@@ -13,7 +14,7 @@ from bioprof_model import AudioError
 from bioprof_model.audio import WINDOW_SAMPLES, resampling
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.windows import as_floats, cut, cut_by_time, fill, resume_frame
-from support import RATE, calls, chunk, comment, pcm, wav_bytes, write
+from support import RATE, calls, chunk, comment, need, pcm, wav_bytes, write
 
 SOUND = calls(0, 1)[: 10 * RATE]
 
@@ -190,3 +191,12 @@ def test_the_gpus_resampler_is_soxs(rate):
     np.testing.assert_allclose(
         resampling.resample(noise[None], rate)[0, 8:], soxr.resample(noise, rate, RATE)[8:], atol=2e-3
     )
+
+
+@pytest.mark.parametrize("suffix", ["flac", "mp3", "ogg", "m4a"])
+def test_a_latin_1_tag_does_not_stop_a_file(tmp_path, suffix):
+    path = tmp_path / f"tagged.{suffix}"
+    subprocess.run([need("ffmpeg"), "-f", "lavfi", "-i", "sine=d=1", "-metadata", b"artist=Jos\xe9", path], check=True)
+    with open_audio(path) as audio:
+        assert audio.chunks[b"IART"] == b"Jos\xe9"
+        assert sum(map(len, audio.blocks())) == pytest.approx(audio.rate, rel=0.05)

@@ -217,3 +217,22 @@ def test_folders_need_neither_portaudio_nor_pytorch(inbox, start, bundle):
     daemon = start("--watch", inbox, "--bundle", bundle, "--device", "cpu", prelude=without).ready()
     daemon.wait_for_windows(1)
     assert has_cuda() or not any("libtorch" in part.path for part in psutil.Process(daemon.process.pid).memory_maps())
+
+
+def test_an_unexpected_error_fails_that_file_only_and_is_tried_again_at_the_next_start(inbox, start, state, bundle):
+    fault = """
+import bioprof_model.audio.compressed as compressed
+decode = compressed.Compressed._decode
+def fail_after_one_block(self):
+    yield next(decode(self))
+    raise TypeError("a library has changed")
+compressed.Compressed._decode = fail_after_one_block"""
+    write(inbox / "a.flac", calls(0, 1))
+    write(inbox / "b.wav", calls(2))
+    small = "import os; os.sched_getaffinity = lambda _: range(2)"  # which keeps decoding in the daemon's process
+    daemon = start("--once", "--watch", inbox, "--bundle", bundle, prelude=small + fault)
+    assert daemon.process.wait(120) == 0, daemon.log
+    assert [event["label"] for event in daemon.events] == ["species0", "species2"]
+    ((reason,),) = query(state, "SELECT reason FROM recordings WHERE outcome = 'failed'")
+    assert "TypeError: a library has changed" in reason
+    assert [event["label"] for event in once(inbox, state, bundle)] == ["species1"]

@@ -11,6 +11,15 @@ from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
 from bioprof_model.errors import AudioError
 
 _MAX_LOST_S = 60
+_TAGS = {b"ICMT": "comment", b"IART": "artist"}
+
+
+def open_container(address: str, options: dict[str, str]) -> Any:
+    """Open a file or stream. A tag that isn't UTF-8 keeps its bytes, which PyAV does unasked from version 19."""
+    import av
+
+    lenient: dict[str, Any] = {"metadata_errors": "surrogateescape"} if int(av.__version__.split(".")[0]) < 19 else {}
+    return av.open(address, options=options, **lenient)
 
 
 class Compressed(Audio):
@@ -23,7 +32,7 @@ class Compressed(Audio):
         self._block_frames = min(round(block_s * self.rate), 2 * BLOCK_SAMPLES // max(self.channels, 1))
         self.duration_s = float((self._stream.duration or 0) * self._stream.time_base)
         tags = {name.lower(): text for name, text in (container.metadata | self._stream.metadata).items()}
-        self.chunks = {b"ICMT": tags.get("comment", "").encode(), b"IART": tags.get("artist", "").encode()}
+        self.chunks = {chunk: tags.get(tag, "").encode(errors="surrogateescape") for chunk, tag in _TAGS.items()}
 
     def blocks(self, start: int = 0) -> Iterator[Floats]:
         done = 0

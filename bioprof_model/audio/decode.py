@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bioprof_model.audio import PROPRIETARY_SUFFIXES, riff
-from bioprof_model.audio.compressed import Compressed
+from bioprof_model.audio.compressed import Compressed, open_container
 from bioprof_model.audio.recording import Audio, check_limits
 from bioprof_model.audio.wav import Wav
 from bioprof_model.errors import AudioError
@@ -35,7 +35,7 @@ def open_audio(path: Path) -> Iterator[Audio]:
     import av
 
     try:
-        container = av.open(str(path.absolute()), options=_FFMPEG_OPTIONS, metadata_errors="replace")
+        container = open_container(str(path.absolute()), _FFMPEG_OPTIONS)
     except av.FFmpegError as error:
         raise AudioError(f"not wav, flac, mp3, ogg or m4a audio ({error.strerror})") from error
     with container:

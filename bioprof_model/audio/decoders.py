@@ -110,6 +110,8 @@ def _serve() -> None:
             _send(answers, (audio.flaw, audio.repaired))
         except (AudioError, OSError) as error:
             _send(answers, error)
+        except Exception as error:
+            _send(answers, AudioError.unexpected(error))
 
 
 if __name__ == "__main__":

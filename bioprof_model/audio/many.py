@@ -6,7 +6,7 @@ from pathlib import Path
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.decoders import Decoders, decoder_count
 from bioprof_model.audio.windows import Channel, Window, cut
-from bioprof_model.errors import AudioError
+from bioprof_model.errors import AudioError, UsageError
 from bioprof_model.overlap import read_ahead
 
 _AHEAD = 8
@@ -27,5 +27,9 @@ def windows_of_files(
             yield path, AudioError(f"{path}: {error}", error.kind)
         except OSError as error:
             yield path, error
+        except UsageError:
+            raise
+        except Exception as error:
+            yield path, AudioError(f"{path}: {AudioError.unexpected(error)}", "unexpected")
 
     return read_ahead(map(read, paths), max(1, decoder_count()), _AHEAD)

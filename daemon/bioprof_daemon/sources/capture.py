@@ -88,7 +88,7 @@ def _microphone(name: str, channel: str) -> Iterator[_Block]:
 def _stream(url: str) -> Iterator[_Block]:
     import av
 
-    from bioprof_model.audio.compressed import Compressed
+    from bioprof_model.audio.compressed import Compressed, open_container
 
     options = {
         "rtsp_transport": "tcp",
@@ -98,7 +98,7 @@ def _stream(url: str) -> Iterator[_Block]:
         "probesize": "32768",
     }
     try:
-        with av.open(url, options=options, metadata_errors="replace") as container:
+        with open_container(url, options) as container:
             audio = Compressed(container, _BLOCK_S)
             for block in audio.blocks():
                 yield time.monotonic(), audio.rate, block, False

@@ -2,7 +2,9 @@
 
 import math
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +26,7 @@ from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.decoders import Decoders
 from bioprof_model.audio.recording import Audio
 from bioprof_model.audio.wav import Wav
-from bioprof_model.errors import AudioError
+from bioprof_model.errors import AudioError, BioprofError
 from bioprof_model.files import printable
 
 _RESERVED_BYTES = 16_384
@@ -50,7 +52,8 @@ class Reader:
             if visit.expected and visit.expected != signature(stat):
                 visit.settled = visit.abandoned = False
             try:
-                yield from self._read(visit, stat)
+                with _blaming_the_file():
+                    yield from self._read(visit, stat)
             except AudioError as error:
                 # A file that is empty or NULs so far may be arriving, and an M4A is unreadable until its last byte.
                 may_mend = error.kind in ("empty", "nul_filled") or visit.path.suffix.lower() == ".m4a"
@@ -165,7 +168,7 @@ class Reader:
 
     def _fail(self, visit: Visit, stat: os.stat_result, error: AudioError) -> None:
         recording = visit.recording or self._resume(visit, self._describe(visit, stat, {}, 0), None)[0]
-        if recording.next_window:  # it changed under us; the next visit will tell how
+        if recording.next_window and error.kind != "unexpected":  # it changed under us; the next visit will tell how
             return
         visit.recording = replace(recording, outcome="failed", reason=str(error))
         self._report(visit, str(error), error.kind)
@@ -175,13 +178,24 @@ class Reader:
         self._metrics.failed_files.labels(visit.folder.name, kind).inc()
 
 
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    """An error that nobody foresaw becomes this file's failure. The store's errors still stop the run."""
+    try:
+        yield
+    except (BioprofError, NotYetError, OSError, sqlite3.Error):
+        raise
+    except Exception as error:
+        raise AudioError.unexpected(error) from error
+
+
 def _continued(old: Recording, found: Recording) -> tuple[Recording, bool]:
     """A recording that is partly analysed, where and as its file now is; and whether its last events must go."""
     has_changed = (old.mark_bytes, old.duration_s) != (found.mark_bytes, found.duration_s)
     has_new_time = has_changed or old.outcome == "reading" or found.time_source in timestamps.METADATA
     recording = replace(old, **{name: getattr(found, name) for name in (_PLACE + _TIME if has_new_time else _PLACE)})
     if not has_changed:
-        return recording, False
+        return replace(recording, outcome="reading") if old.outcome == "failed" else recording, False
     firm = old.firm_windows
     firm_s = (firm - 1) * old.hop_s + WINDOW_S if firm else 0
     recording = replace(recording, outcome="reading", next_window=firm, analysed_s=firm_s, duration_s=found.duration_s)

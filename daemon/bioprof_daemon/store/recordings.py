@@ -30,10 +30,14 @@ def select(db: Database, condition: str, *values: Any) -> list[Recording]:
 
 
 def settled_files(db: Database) -> Iterator[tuple[str, bytes, str]]:
-    """(source, path, signature) of the files that need nothing more unless they change."""
-    return db.execute(
-        "SELECT source, path, signature FROM recordings WHERE path IS NOT NULL AND shown AND outcome != 'reading'"
-    )
+    """(source, path, signature) of the files that need nothing more unless they change.
+
+    A file that met an unexpected error is tried at each start, because an upgrade may have mended that.
+    """
+    return db.execute("""
+        SELECT source, path, signature FROM recordings WHERE path IS NOT NULL AND shown AND outcome != 'reading'
+        AND NOT (outcome = 'failed' AND reason GLOB 'unexpected error*')
+    """)
 
 
 def save(connection: sqlite3.Connection, note: Note) -> Row:
