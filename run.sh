@@ -1,5 +1,5 @@
 #!/bin/sh
-# Sets BioPROF up and starts the daemon. With no arguments it watches ./recordings.
+# Sets BioPROF up and starts the daemon. Unless it is given a source, it watches ./recordings.
 set -eu
 home=$(dirname "$0")
 "$home/setup.sh"
@@ -7,4 +7,4 @@ if [ $# -eq 0 ]; then
     mkdir -p recordings
     set -- --watch recordings
 fi
-exec "$home/.venv/bin/bioprof-daemon" "$@"
+exec "$home/.venv/bin/bioprof-daemon" --else-watch recordings "$@"

@@ -1,17 +1,24 @@
-"""Both methods on a two-site corpus, as the mean of both directions and three seeds; clean, and with noise added."""
+"""Both methods on a two-site corpus, as the mean of both directions and three seeds; clean, and with noise added.
+
+The paper's figures are those of its rule, as published. The others are through the daemon's decision.
+"""
 
 import argparse
+import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
 from bioprof_model.audio import SAMPLE_RATE, synthetic
-from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
 from bioprof_model.examples import Examples
 from bioprof_model.openset.metrics import Scored, evaluate
 from bioprof_model.training import extras, published
+from bioprof_model.training.assemble import assemble
+from bioprof_model.training.decided import decided
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.fit import fit_paper, fit_robust
 from clips import load, load_all
@@ -24,22 +31,31 @@ options = parser.parse_args()
 
 embedder = Embedder(open_encoder(options.encoder))
 noises = load_all(*options.noise)
-results = defaultdict(list)
+results, scratch = defaultdict(list), tempfile.TemporaryDirectory()
 for name, scenario in published.SCENARIOS.items():
     source, target = scenario.read_source(options.data_root), scenario.read_target(options.data_root)
     classes = sorted({clip.label for clip in source if clip.known})
     plain, test = embedder.embed(source), embedder.embed(target)
     everything = Examples.join([plain, extras.altered_copies(embedder, source, plain)])
-    heard = {"clean": test.embeddings}
+    tests = {"clean": (test, target)}
     if scenario.target == "S2":
-        rng = np.random.default_rng(0)
-        mixed = (synthetic.mix(load(target[n].path), noises[rng.integers(len(noises))], 5) for n in test.clips)
-        heard["5 dB"] = embedder.runtime.hear([Window(audio, SAMPLE_RATE) for audio in mixed]).embeddings[:, 0]
+        rng, noisy = np.random.default_rng(0), []
+        for number, clip in enumerate(target):
+            noisy.append(replace(clip, path=Path(scratch.name) / f"{number}.wav"))
+            mixed = synthetic.mix(load(clip.path), noises[rng.integers(len(noises))], 5)
+            soundfile.write(noisy[-1].path, mixed, SAMPLE_RATE, "FLOAT")
+        tests["5 dB"] = embedder.embed(noisy), noisy
     for seed in (26, 27, 28):
         paper = fit_paper(plain, classes, published.split(source, seed)[plain.clips], seed)
-        for method, fit in (("paper", paper), ("robust", fit_robust(everything, classes, seed))):
-            for condition, embeddings in heard.items():
-                metrics = evaluate(Scored(*fit.rule(embeddings), test.labels(classes)), fit.rule.threshold)
+        robust = assemble(
+            fit_robust(everything, classes, seed), classes, source, plain, embedder, None, {"method": "robust"}
+        )
+        for condition, (examples, clips) in tests.items():
+            for method, rule, scored in (
+                ("paper", paper.rule, Scored(*paper.rule(examples.embeddings), examples.labels(classes))),
+                ("robust", robust.rule, decided(robust, examples, clips, embedder)),
+            ):
+                metrics = evaluate(scored, rule.threshold)
                 row = [metrics[key] for key in ("ACC_subset_mean", "ACC_k", "ACC_u_subset_mean", "AUROC")]
                 results[method, name, condition].append(row)
                 results[method, "both", condition] += [row] if condition == "clean" else []

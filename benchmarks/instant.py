@@ -3,8 +3,9 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bioprof_model import Scorer
-from bioprof_model.encoders.runtime import Heard, Runtime
+from bioprof_model.audio.salience import STEPS
+from bioprof_model.encoders.runtime import Encoded, Runtime
+from bioprof_model.model import Model
 
 _BATCH = 64
 
@@ -14,19 +15,21 @@ class Instant(Runtime):
 
     device, precision, batch_size = "cuda", "no encoder", _BATCH
 
-    def __init__(self, bundle):
-        self.encoder, self._examples, self._done = bundle.open_encoder(), bundle.memory, 0
+    def __init__(self, model):
+        self.encoder, self._examples, self._done = model.encoder, model.bundle.memory, 0
         self._buffer = np.zeros(_BATCH * 8 * 192_000 * 4, np.uint8)
         threadpool_limits(1, "blas")
 
-    def start(self, windows, doubts=()):
+    def start(self, windows):
         samples = [window.audio.view(np.uint8) for window in windows]
         np.concatenate(samples, out=self._buffer[: sum(map(len, samples))])
         rows = (self._done + np.arange(len(windows))) * 7919 % len(self._examples)
         self._done += len(windows)
-        heard = Heard(self._examples.embeddings[rows, None].repeat(3, 1), self._examples.profiles[rows])
-        return lambda: heard
+        examples, views = self._examples[rows], len(self.encoder.views_s)
+        logits, salience = np.zeros((len(rows), 2, views, 0)), np.tile(3.0 * examples.calling[:, None], STEPS)
+        encoded = Encoded(examples.embeddings[:, None].repeat(1 + views, 1), logits, examples.profiles, salience)
+        return lambda: encoded
 
 
 def install():
-    Scorer.load = lambda bundle, **_: Scorer(bundle, Instant(bundle))
+    Model.open_runtime = lambda model, *_: Instant(model)

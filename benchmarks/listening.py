@@ -58,7 +58,7 @@ def quiet_with(*calls):
 
 
 show("background that raises an event", events(backgrounds))
-show("the same as a 2 s tail, looped", events(audio[: 2 * RATE] for audio in backgrounds))
+show("the same as a 2 s file, looped", events(audio[: 2 * RATE] for audio in backgrounds))
 plain = [synthetic.at_level(make(rng), db) for make in (synthetic.hum, synthetic.ambience) for db in range(-70, -35)]
 show("made-up hum and quiet that raise an event", events(plain))
 faint = (synthetic.mix(pick(backgrounds), audio, 0) for _, audio in birds)
@@ -71,7 +71,7 @@ show(
 )
 
 if known:
-    show("one known bird, with a false `also`", (
+    show("one known bird, with a false second detection", (
         verdict.also not in (None, label)
         for verdict, (label, _) in zip(score(scorer, (audio for _, audio in known)), known, strict=True)
     ))  # fmt: skip
@@ -85,8 +85,8 @@ if known:
     for above_db in (0, 10):
         sounds = (synthetic.mix(a[1], pick(strangers)[1], above_db) for a, _ in pairs)
         show(
-            f"a known bird {above_db} dB over an unknown: reported as unknown",
-            (v.kind == "unknown" for v in score(scorer, sounds)),
+            f"a known bird {above_db} dB over an unknown: an unknown is reported",
+            (bool(v.unknowns) for v in score(scorer, sounds)),
         )
     for title, start_s, hop_s in (
         ("inside a window", 3, 8),

@@ -16,10 +16,13 @@ import soundfile
 from bioprof_daemon.records import Note, Recording
 from bioprof_daemon.sources.identity import signature
 from bioprof_daemon.store import recordings as recording_table
-from bioprof_daemon.store.database import Database, insert_rows
-from bioprof_daemon.store.frames import Frame
-from bioprof_model import Bundle
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.rows import insert_rows
+from bioprof_daemon.store.spaces import EmbeddingSpace, insert_sketches
+from bioprof_model import Bundle, Scorer
 from bioprof_model.audio import SAMPLE_RATE, profile
+from bioprof_model.audio.windows import Window
+from bioprof_model.scorer import hear
 from bioprof_model.training.cache import EmbeddingCache
 from inputs import made_up_clip, recordings
 from running import TRAIN, daemon, metric, seconds
@@ -66,25 +69,33 @@ def restart(work, bundle, size):
 
 def page(work, bundle, size):
     """Answer times with `size` events, a tenth of them unknown, and the rate of analysis with and without a reader."""
-    db, loaded, rng = new_store(work / "state"), Bundle.load(bundle), np.random.default_rng(0)
-    frame, labels = Frame.of(db, loaded), loaded.labels
+    db, scorer, rng = new_store(work / "state"), Scorer.load(bundle), np.random.default_rng(0)
+    (sample,) = hear(scorer.runtime, [Window(clip, SAMPLE_RATE) for clip in CLIPS[:4]])
+    space, labels = EmbeddingSpace.of(db, scorer.model, sample.layout), scorer.bundle.labels
     with db.transaction() as connection:
         for number in range(size // 10):
             recording_table.save(
                 connection, Note(Recording(str(number), "old", "unit", 300 * number, outcome="done", analysed_s=80))
             )
-        insert_rows(connection, "groups", ((n, frame.id, None, 0, 0, None, None) for n in range(1, 3001)))
+        insert_rows(connection, "groups", ((n, space.id, None, 0, 0, None, None) for n in range(1, 3001)))
         groups = np.where(np.arange(size) % 10, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()
 
         def event(n, group):
             place = n + 1, str(n), n // 10 + 1, n % 10, 0, 0, 8, 30 * n, n // 120
-            return *place, not group, labels[n % len(labels)], None, 1, 0, "old", group or None, 0, 0, 1
+            return *place, "unknown" if group else "detection", labels[n % len(labels)], 1, 0, "old", group or None, 1
 
-        insert_rows(connection, "events", map(event, range(size), groups))
-        for first in range(int(0.6 * size), size, 10_000):  # about what the default cap keeps
-            embeddings = loaded.memory.embeddings[rng.integers(len(loaded.memory), size=10_000)]
-            embeddings *= rng.uniform(0.8, 1.2, embeddings.shape).astype(np.float32)
-            frame.insert(connection, range(first + 1, first + 10_001), embeddings, frame.directions(embeddings))
+        columns = "seq, id, recording, window, channel, offset_s, duration_s, start, hour, kind, nearest, knownness"
+        insert_rows(
+            connection, f"events ({columns}, threshold, bundle, group_id, shown)", map(event, range(size), groups)
+        )
+        for first in range(int(0.6 * size), size, 10_000):  # the later ones can be searched
+            heard = sample[rng.integers(len(sample), size=10_000)]
+            heard.records["high"] ^= rng.integers(2, size=heard.records["high"].shape, dtype=np.int8)
+            rows = ((n // 10 + 1, n % 10, 0, space.id, own.tobytes()) for n, own in enumerate(heard.records, first))
+            insert_rows(connection, "heard (recording, window, channel, space, record)", rows)
+            insert_sketches(
+                connection, space, range(first + 1, first + 10_001), space.directions(heard.embeddings[:, 0])
+            )
     count = recordings(work / "first", "one long WAV", CLIPS, 600)
     with daemon("--watch", work / "audio", "--bundle", bundle, state=db.state_dir) as (_, ready):
 
@@ -165,6 +176,7 @@ def trainer(work, bundle, size):
     loaded, rng = Bundle.load(bundle), np.random.default_rng(0)
     os.environ["BIOPROF_CACHE_DIR"] = str(work / "cache")
     cache, memory = EmbeddingCache(f"{loaded.embedding_id}-{profile.VERSION}"), loaded.memory[~loaded.memory.varied]
+    (heard,) = hear(Scorer.load(bundle).runtime, [Window(CLIPS[0], SAMPLE_RATE)])
     soundfile.write(short := work / "short.wav", CLIPS[0][:4000], SAMPLE_RATE)
     for number in range(size):
         row = rng.integers(len(memory))
@@ -174,7 +186,8 @@ def trainer(work, bundle, size):
         )
         path.write_bytes(short.read_bytes()[:-4] + number.to_bytes(4))
         embedding = memory.embeddings[row] * rng.uniform(0.7, 1.3, memory.embeddings.shape[1])
-        cache.put(cache.digest(path), np.hstack([embedding, memory.profiles[row], [0, 8]])[None])
+        cache.put(cache.digest(path), np.hstack([embedding, memory.profiles[row], [1, 0, 8]])[None])
+        cache.put_heard(cache.digest(path), heard)
     cache.close()
     flags = *TRAIN, "--scenario=s1s2", "--method=paper", "--data-root", work / "corpus", "--encoder", loaded.encoder
     took = seconds(*flags, "--out", work / "out")

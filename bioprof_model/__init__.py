@@ -7,11 +7,12 @@ from bioprof_model.errors import AudioError, BioprofError, UsageError
 
 if TYPE_CHECKING:
     from bioprof_model.bundle import Bundle
-    from bioprof_model.scorer import Scorer, Verdict
+    from bioprof_model.decision import Detection, Unknown, Verdict
+    from bioprof_model.scorer import Scorer
 
-__all__ = ["AudioError", "BioprofError", "Bundle", "Scorer", "UsageError", "Verdict"]
+__all__ = ["AudioError", "BioprofError", "Bundle", "Detection", "Scorer", "Unknown", "UsageError", "Verdict"]
 
-_HOMES = {"Bundle": "bundle", "Scorer": "scorer", "Verdict": "scorer"}
+_HOMES = {"Bundle": "bundle", "Scorer": "scorer"} | dict.fromkeys(("Detection", "Unknown", "Verdict"), "decision")
 
 
 def __getattr__(name: str) -> Any:

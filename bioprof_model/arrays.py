@@ -52,3 +52,16 @@ def logsumexp(x: Floats) -> Floats:
     """Over the last axis. SciPy's takes ten times as long on a training batch."""
     top = x.max(-1)
     return top + np.log(np.exp(x - top[..., None]).sum(-1))
+
+
+def signed_root(x: Floats) -> Floats:
+    """Square roots tame an embedding's rare large values."""
+    return np.copysign(np.sqrt(np.abs(x)), x)
+
+
+def sigmoid(logits: Tensor) -> Tensor:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def logit(shares: Tensor) -> Tensor:
+    return np.log(shares / (1 - shares))

@@ -5,14 +5,14 @@ import json
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from bioprof_model.arrays import Floats
+from bioprof_model.arrays import Bools, Floats, unit
 from bioprof_model.encoders import Encoder, open_encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.examples import Examples
@@ -23,9 +23,12 @@ from bioprof_model.openset.gate import Gate
 from bioprof_model.openset.head import Head
 from bioprof_model.openset.rule import Rule
 
-FORMAT = 1
+FORMAT = 2
+_SINCE_FORMAT_2 = ("by_view", "precision")
 MANIFEST, ARRAYS = "bundle.json", "arrays.safetensors"
 STARTER = Path(__file__).with_name("starter")
+
+Coarsest: TypeAlias = Literal["8-bit", "16-bit", "float32"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,26 @@ class Bundle:
     ranges: Floats | None
     """The encoder's activation ranges on training clips, for 8-bit arithmetic."""
     training: dict[str, Any]
+    by_view: bool = False
+    """Whether each view may name a class of its own. If not, a window has one class at most, as published."""
+    precision: Coarsest = "16-bit"
+    """The coarsest that passed the trainer's check."""
 
     @cached_property
     def id(self) -> str:
         return self._serialised[0]["id"]
+
+    @cached_property
+    def calling_classes(self) -> Bools:
+        """By class: whether its sounds stand out from their noise, as birds do and rain doesn't."""
+        own = self.memory[~self.memory.varied]
+        return np.array([2 * own.calling[own.names == name].sum() >= (own.names == name).sum() for name in self.labels])
+
+    @cached_property
+    def background_examples(self) -> tuple[Floats, Bools, Floats]:
+        """Their directions from the centre of all examples, whether something stands out in each, and that centre."""
+        own, centre = self.memory[self.memory.is_background], self.memory.embeddings.mean(0)
+        return unit(own.embeddings - centre), own.calling, centre
 
     def open_encoder(self, spec: str | None = None) -> Encoder:
         """The encoder that it was trained with. `spec` says where the same weights are on this machine."""
@@ -73,8 +92,8 @@ class Bundle:
             raise BioprofError(f"{folder} is not a bundle: it has no {MANIFEST}; make one with bioprof-train")
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["format"] != FORMAT:
-                raise BioprofError(f"{folder} has bundle format {manifest['format']}, not {FORMAT}; upgrade BioPROF")
+            if manifest["format"] not in (1, FORMAT):
+                raise BioprofError(f"{folder} has bundle format {manifest['format']}, from a newer BioPROF; upgrade")
             data = (folder / ARRAYS).read_bytes()
             if hashlib.sha256(data).hexdigest() != manifest["arrays_sha256"]:
                 raise ValueError(f"{ARRAYS} doesn't match its checksum")
@@ -107,6 +126,7 @@ class Bundle:
             calibration=arrays["calibration"],
             ranges=arrays.get("ranges"),
             training=manifest["training"],
+            **{name: manifest[name] for name in _SINCE_FORMAT_2 if manifest["format"] > 1},
         )
 
     @cached_property
@@ -126,6 +146,7 @@ class Bundle:
             "embedding_id": self.embedding_id,
             "cues": list(self.rule.cues),
             "threshold": self.rule.threshold,
+            **{name: getattr(self, name) for name in _SINCE_FORMAT_2},
             "training": self.training,
             "arrays_sha256": hashlib.sha256(data).hexdigest(),
             "memory": texts,
@@ -141,4 +162,5 @@ def located(folder: Path) -> Path:
 def _identify(manifest: dict[str, Any]) -> str:
     """Covers all that decides a verdict."""
     parts = [manifest[name] for name in ("labels", "embedding_id", "cues", "threshold", "arrays_sha256")]
+    parts += [manifest[name] for name in _SINCE_FORMAT_2 if manifest["format"] > 1]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]

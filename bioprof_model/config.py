@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from bioprof_model.errors import UsageError
@@ -17,10 +17,10 @@ from bioprof_model.files import default_state_dir
 
 _SEARCHED = (Path("settings.toml"), Path("/etc/bioprof/settings.toml"))
 _MAX_BYTES = 1 << 20
-_OTHER_VARIABLES = ("BIOPROF_CACHE_DIR", "BIOPROF_TEST_")
+_OTHER_VARIABLES = ("BIOPROF_BIRDNET_URL", "BIOPROF_CACHE_DIR", "BIOPROF_TEST_")
 
 
-def _path(value: Any) -> Any:
+def user_path(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if not value.strip() or any(character < " " for character in value):
@@ -28,13 +28,21 @@ def _path(value: Any) -> Any:
     return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111 (pathlib keeps .. and rejects ~nobody)
 
 
-UserPath = Annotated[Path, BeforeValidator(_path)]
+UserPath = Annotated[Path, BeforeValidator(user_path)]
 
 
 class SharedSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="BIOPROF_", env_ignore_empty=True, extra="ignore")
 
     state_dir: UserPath = Field(default_factory=default_state_dir)
+
+    _file: Path | None = PrivateAttr(None)
+    _from_file: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def origin(self) -> tuple[str | None, frozenset[str]]:
+        """The settings file that was read, and the settings whose values came from it."""
+        return str(self._file.resolve()) if self._file else None, self._from_file
 
 
 Model = TypeVar("Model", bound=SharedSettings)
@@ -58,9 +66,11 @@ def load(model: type[Model], config: Path | None, flags: dict[str, Any]) -> Mode
     origins |= {name: f"BIOPROF_{name.upper()}" for name in variables}
     origins |= {name: f"--{name.replace('_', '-')}" for name in flags}
     try:
-        return model(**values | variables | flags)
+        settings = model(**values | variables | flags)
     except ValidationError as error:
         raise UsageError(_explain(model, error, origins)) from None
+    settings._file, settings._from_file = file, frozenset(values.keys() - variables.keys() - flags.keys())
+    return settings
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bioprof_model.arrays import Bools, Floats, Ints
+from bioprof_model.audio.profile import is_steady
 from bioprof_model.labels import BACKGROUND
 
 
@@ -27,6 +28,8 @@ class Examples:
     clips: Ints
     """Each row's place in the list of clips that it came from, or -1."""
     offsets_s: Floats
+    calling: Bools
+    """Whether something stands out in the row."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -68,7 +71,7 @@ class Examples:
         low = self.embeddings.min(0)
         step = np.maximum(self.embeddings.max(0) - low, 1e-12) / 255
         arrays = {"levels": np.round((self.embeddings - low) / step).astype(np.uint8), "low": low, "step": step}
-        arrays |= {"profiles": self.profiles, "known": self.known, "varied": self.varied}
+        arrays |= {"profiles": self.profiles, "known": self.known, "varied": self.varied, "calling": self.calling}
         texts = {}
         for name in ("names", "recordings"):
             values, arrays[name] = np.unique(getattr(self, name), return_inverse=True)
@@ -80,9 +83,9 @@ class Examples:
         names, recordings = (np.array(texts[name])[arrays[name]] for name in ("names", "recordings"))
         embeddings = arrays["levels"] * arrays["step"] + arrays["low"]
         no_clip, no_offset = np.full(len(names), -1), np.zeros(len(names))
-        return cls(
-            embeddings, arrays["profiles"], names, arrays["known"], recordings, arrays["varied"], no_clip, no_offset
-        )
+        profiles, known, varied = arrays["profiles"], arrays["known"], arrays["varied"]
+        calling = arrays.get("calling", ~is_steady(profiles))  # bundle format 1 has only the profiles to tell by
+        return cls(embeddings, profiles, names, known, recordings, varied, no_clip, no_offset, calling)
 
     def relative_to(self, classes: Sequence[str]) -> "Examples":
         """Known or not as a model of these classes sees it."""

@@ -2,6 +2,9 @@
 
 import ctypes
 import os
+from contextlib import suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def has_cuda() -> bool:
@@ -13,6 +16,13 @@ def has_cuda() -> bool:
     import torch
 
     return torch.cuda.is_available()
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc hands each window's arrays back to the kernel, and mapping them anew slows the front ends."""
+    with suppress(AttributeError):  # other C libraries have no such setting
+        for setting, size in ((_M_MMAP_THRESHOLD, 16 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def cores() -> int:

@@ -1,82 +1,74 @@
-"""The one way from windows to verdicts, shared by the daemon, the cluster and the Python API."""
+"""The Python API: files and arrays in, verdicts out."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from datetime import date
+from itertools import pairwise
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bioprof_model.arrays import Floats, unit
-from bioprof_model.audio import WINDOW_S, profile
+from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.many import windows_of_files
 from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
-from bioprof_model.doubt import doubts
-from bioprof_model.encoders.devices import open_runtime
-from bioprof_model.encoders.runtime import Device, Heard, Precision, Runtime
+from bioprof_model.decision import Stretch, Verdict, context_after, decide
+from bioprof_model.encoders.runtime import Device, Precision, Runtime
 from bioprof_model.errors import AudioError, UsageError
-from bioprof_model.examples import Examples
-from bioprof_model.labels import BACKGROUND
+from bioprof_model.heard import Heard
+from bioprof_model.model import Model
 from bioprof_model.overlap import overlapped
-
-Kind: TypeAlias = Literal["known", "unknown", "background"]
-
-_ALSO_PERCENTILE = 20
-_BACKGROUND_NEIGHBOURS = 15
-
-
-@dataclass(frozen=True)
-class Verdict:
-    kind: Kind
-    nearest: str
-    """The most similar class, whatever the kind."""
-    knownness: float
-    threshold: float
-    also: str | None
-    """Another known class, heard in one view of the window."""
-    offset_s: float
-    duration_s: float
-    channel: int
-    level_db: float
-    embedding: Floats = field(repr=False, compare=False)
-
-    @property
-    def label(self) -> str | None:
-        return self.nearest if self.kind == "known" else None
+from bioprof_model.species.expected import Place, parse_place
 
 
 class Scorer:
-    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
-        self.bundle, self.runtime = bundle, runtime
-        self._doubts = doubts(bundle, runtime.errors)
+    def __init__(self, model: Model, runtime: Runtime, place: Place | None = None) -> None:
+        self.model, self.bundle, self.runtime, self._place = model, model.bundle, runtime, place
         runtime.prepare()
 
     @classmethod
     def load(
         cls,
-        bundle: str | Path | Bundle = STARTER,
+        bundle: str | Path | Bundle | None = None,
         *,
         encoder: str | None = None,
         device: Device = "auto",
         precision: Precision = "auto",
         workers: int | None = None,
+        at: str | tuple[float, float] | None = None,
+        species: str | Path | None = None,
+        language: str | None = None,
+        min_score: float | None = None,
     ) -> "Scorer":
-        """Load a bundle and its encoder. `encoder` says where the same weights are on this machine."""
+        """Load a bundle, BirdNET's species for a place or a list, or both. With none of those, the starter."""
         if workers is not None and workers < 1:
             raise UsageError("`workers` must be at least 1; leave it out to use every core")
-        bundle = bundle if isinstance(bundle, Bundle) else Bundle.load(bundle)
-        return cls(bundle, open_runtime(bundle.open_encoder(encoder), device, precision, bundle.ranges, workers))
+        if min_score is not None and not 0 < min_score < 1:
+            raise UsageError("`min_score` must lie between 0 and 1")
+        try:
+            place = None if at is None else parse_place(at)
+        except ValueError as error:
+            raise UsageError(f"`at` is wrong: {error}") from None
+        bundle = bundle or (None if place or species else STARTER)
+        model = Model.open(
+            Bundle.load(bundle) if isinstance(bundle, str | Path) else bundle,
+            encoder,
+            has_place=place is not None,
+            species=Path(species) if species else None,
+            language=language,
+            min_score=min_score,
+        )
+        return cls(model, model.open_runtime(device, precision, workers), place)
 
-    def score_file(self, path: str | Path, *, hop_s: float = WINDOW_S, channel: Channel = "mix") -> Iterator[Verdict]:
-        """Yield a verdict for each window, reading the file as it goes."""
+    def score_file(
+        self, path: str | Path, *, hop_s: float = WINDOW_S, channel: Channel = "mix", day: date | None = None
+    ) -> Iterator[Verdict]:
+        """Yield a verdict for each window, reading the file as it goes. `day` narrows the species to its week."""
         with open_audio(Path(path)) as audio:
-            yield from self.score(cut(audio.blocks(), audio.rate, hop_s=hop_s, channel=channel))
+            yield from self.score(cut(audio.blocks(), audio.rate, hop_s=hop_s, channel=channel), day)
 
     def score_files(
         self,
@@ -84,6 +76,7 @@ class Scorer:
         *,
         hop_s: float = WINDOW_S,
         channel: Channel = "mix",
+        day: date | None = None,
         on_error: Callable[[Path, Exception], None] | None = None,
     ) -> Iterator[tuple[Path, Verdict]]:
         """As `score_file` for each in turn, but short files share batches. Without `on_error`, a bad file ends it."""
@@ -102,12 +95,18 @@ class Scorer:
                     fatal.append(found)  # the verdicts before it come first
                     return
 
-        yield from ((owners.popleft(), verdict) for verdict in self.score(windows()))
+        yield from ((owners.popleft(), verdict) for verdict in self.score(windows(), day))
         if fatal:
             raise fatal[0]
 
     def score_array(
-        self, samples: ArrayLike, rate: int, *, hop_s: float = WINDOW_S, channel: Channel = "mix"
+        self,
+        samples: ArrayLike,
+        rate: int,
+        *,
+        hop_s: float = WINDOW_S,
+        channel: Channel = "mix",
+        day: date | None = None,
     ) -> list[Verdict]:
         """Score [frames] or [frames, channels]: floats in [-1, 1], or 16-bit or 32-bit PCM."""
         audio = np.asarray(samples)
@@ -120,60 +119,34 @@ class Scorer:
         scale = 1 if audio.dtype.kind == "f" else -1 / np.iinfo(audio.dtype).min
         starts = range(0, len(audio), BLOCK_SAMPLES)
         blocks = (np.multiply(audio[start : start + BLOCK_SAMPLES], scale, dtype=np.float32) for start in starts)
-        return list(self.score(cut(blocks, int(rate), hop_s=hop_s, channel=channel)))
+        return list(self.score(cut(blocks, int(rate), hop_s=hop_s, channel=channel), day))
 
-    def score(self, windows: Iterable[Window]) -> Iterator[Verdict]:
-        return overlapped(windows, self.runtime.batch_size, self.start)
+    def score(self, windows: Iterable[Window], day: date | None = None) -> Iterator[Verdict]:
+        """A recording begins at each window number 0, so windows that are given no number are decided apart."""
+        expected, before = self.model.expected(self._place, day), None
+        for heard in hear(self.runtime, windows):
+            records, stretches = heard.records, []
+            begins = (records["index"] == 0) & (records["channel"] <= np.append(255, records["channel"][:-1]))
+            if before:  # the other channels of a first window may have fallen into this batch
+                begins[0] &= bool(records["channel"][0] <= before.records["channel"][-1])
+            edges = [0, *(1 + np.flatnonzero(begins[1:])), len(heard)]
+            for first, end in pairwise(edges):
+                stretches.append(Stretch(heard[first:end], None if begins[first] else before, expected))
+            before = context_after(stretches[-1])
+            yield from decide(stretches, self.model)
 
-    def start(self, windows: Sequence[Window]) -> Callable[[], list[Verdict]]:
-        """Begin on a batch, and return a function that waits for its verdicts."""
-        wait = self.runtime.start(windows, self._doubts)
-        return lambda: self._verdicts(windows, wait())
 
-    def _verdicts(self, windows: Sequence[Window], heard: Heard) -> list[Verdict]:
-        rule, labels, whole = self.bundle.rule, self.bundle.labels, heard.embeddings[:, 0]
-        knownness, nearest = rule(whole)
-        accepted, background = knownness >= rule.threshold, self.bundle.gate(whole, heard.profiles) > 0
-        for row in np.flatnonzero(np.array(labels)[nearest] == BACKGROUND):
-            is_steady = profile.is_steady(heard.profiles[[row]])[0]
-            background[row] |= is_steady or (accepted[row] and self._background_is_lively_near(whole[row]))
-            accepted[row] = False
-        also = self._also(heard.embeddings[:, 1:], np.where(accepted, nearest, -1), background)
-        return [
-            Verdict(
-                "background" if background[row] else "known" if accepted[row] else "unknown",
-                labels[nearest[row]],
-                float(knownness[row]),
-                rule.threshold,
-                also.get(row),
-                window.offset_s,
-                window.duration_s,
-                window.channel,
-                float(heard.profiles[row, profile.LEVEL]),
-                whole[row],
-            )
-            for row, window in enumerate(windows)
-        ]
+def hear(runtime: Runtime, windows: Iterable[Window]) -> Iterator[Heard]:
+    """A batch at a time."""
 
-    def _background_is_lively_near(self, embedding: Floats) -> bool:
-        """Whether the most similar background examples have sounds that stand out. If not, a window that has one is
-        a faint call over background, which the head can't be trusted to notice."""
-        examples, centre = self._background
-        similar = np.argsort(-unit(examples.embeddings - centre) @ (embedding - centre))[:_BACKGROUND_NEIGHBOURS]
-        return bool(profile.is_steady(examples.profiles[similar]).mean() <= 0.5)
+    def start(batch: list[Window]) -> Callable[[], list[Heard]]:
+        wait = start_hearing(runtime, batch)
+        return lambda: [wait()]
 
-    @cached_property
-    def _background(self) -> tuple[Examples, Floats]:
-        memory = self.bundle.memory
-        return memory[memory.is_background], memory.embeddings.mean(0)
+    return overlapped(windows, runtime.batch_size, start)
 
-    def _also(self, views: Floats, named: np.ndarray, background: np.ndarray) -> dict[int, str]:
-        """For each window that has one, the best-known class that a view is accepted as and the window wasn't."""
-        rule, labels = self.bundle.rule, self.bundle.labels
-        guesses = rule.judge.logits(views).argmax(2)
-        others = (guesses != named[:, None]) & ~background[:, None] & (np.array(labels)[guesses] != BACKGROUND)
-        rows, knownness = np.nonzero(others)[0], rule(views[others])[0]
-        ranked = sorted(zip(knownness, rows, guesses[others], strict=True))
-        # The threshold was set on whole windows. A view may hold no call at all, so it has to be clearer.
-        bar = max(rule.threshold, self.bundle.calibration[_ALSO_PERCENTILE])
-        return {int(row): labels[guess] for score, row, guess in ranked if score >= bar}
+
+def start_hearing(runtime: Runtime, windows: Sequence[Window]) -> Callable[[], Heard]:
+    """Begin on a batch, and return a function that waits for it."""
+    wait = runtime.start(windows)
+    return lambda: Heard.of(runtime.encoder, windows, wait())

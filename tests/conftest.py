@@ -58,6 +58,13 @@ def bundle(tmp_path_factory, corpus, tiny_encoder):
 
 
 @pytest.fixture(scope="session")
+def other_bundle(tmp_path_factory, corpus, tiny_encoder):
+    out = tmp_path_factory.mktemp("other") / "bundle"
+    run("bioprof-train", "--data", corpus / "S2", "--encoder", tiny_encoder, "--method", "paper", "--out", out)
+    return out
+
+
+@pytest.fixture(scope="session")
 def audio():
     """Real recordings, which aren't part of the repository."""
     folder = Path(os.environ.get("BIOPROF_TEST_AUDIO", ROOT.parent / "shared/audio"))

@@ -1,5 +1,6 @@
 """Helpers for running the commands as a user would."""
 
+import csv
 import json
 import os
 import shutil
@@ -62,7 +63,7 @@ def query(state, sql, *values):
         return db.execute(sql, values).fetchall()
 
 
-def stored(state, columns="id, start, duration_s, known, nearest, also, knownness, group_id"):
+def stored(state, columns="id, start, duration_s, kind, nearest, knownness, group_id"):
     return query(state, f"SELECT {columns} FROM event_rows WHERE shown ORDER BY start, id")
 
 
@@ -175,3 +176,13 @@ class Daemon:
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(30) == 0, self.log
         assert "Traceback" not in self.log
+
+
+def exported(state, *flags):
+    """The rows of a CSV export."""
+    return list(csv.DictReader(run("bioprof", "export", "--state-dir", state, *flags).stdout.splitlines()))
+
+
+def reanalyse(state, *flags, **options):
+    """Its closing line."""
+    return json.loads(run("bioprof", "reanalyse", "--state-dir", state, *flags, **options).stderr.splitlines()[-1])

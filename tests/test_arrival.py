@@ -16,7 +16,7 @@ SOUND = calls(0, 300, 1, 2, 301)[: 37 * RATE]
 PLAIN = wav_bytes(pcm(SOUND))
 QUICK = {"BIOPROF_SETTLE_S": "0.5", "BIOPROF_UNFINISHED_S": "4"}
 NO_EVENTS = "import watchdog.observers.api as api; api.BaseObserver.schedule = lambda *a, **k: None"
-COLUMNS = "start, duration_s, known, nearest, knownness"
+COLUMNS = "start, duration_s, kind, nearest, knownness"
 
 
 def in_pieces(path, data, pause_s, pieces=5, mode="ab", reopen=True):

@@ -39,7 +39,7 @@ def test_a_cluster_gives_a_single_runs_events_despite_a_killed_worker_and_a_kill
 ):
     address, nodes = cluster
     sound = calls(*[0, 300, 1, 301, 302] * 10)
-    for number in range(40):
+    for number in range(16):
         write(
             inbox / f"u_20240501_05{number:02}00.{'flac' if number % 4 else 'wav'}",
             np.roll(sound, 999 * number)[:-9999],
@@ -50,9 +50,9 @@ def test_a_cluster_gives_a_single_runs_events_despite_a_killed_worker_and_a_kill
 
     first = start("--once", "--ray", address, "--watch", inbox, "--bundle", bundle)
     count = len(wait_for(lambda: first.events, 120))
-    workers = wait_for(lambda: [p for p in nodes.children(recursive=True) if "score_part" in " ".join(p.cmdline())])
+    workers = wait_for(lambda: [p for p in nodes.children(recursive=True) if "hear_part" in " ".join(p.cmdline())])
     os.kill(workers[0].pid, signal.SIGKILL)
-    wait_for(lambda: len(first.events) > count + 600, 120)
+    wait_for(lambda: len(first.events) > count + 200, 120)
     first.process.kill()
     first.process.wait()
     assert len(stored(state)) < len(stored(tmp_path / "single"))

@@ -77,6 +77,7 @@ def test_the_gpu_hears_what_the_cpu_does(encoder, windows, card):
     assert gpu.precision == "float16"
     assert agreement(heard.embeddings[:, 0], expected.embeddings[:, 0]) > 0.999
     np.testing.assert_allclose(heard.profiles, expected.profiles, atol=0.1)
+    np.testing.assert_allclose(heard.salience, expected.salience, atol=0.05)
 
 
 def test_a_window_is_heard_alike_in_any_batch(encoder, windows, card):

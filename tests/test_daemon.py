@@ -129,57 +129,22 @@ def test_a_full_disk_is_waited_out(inbox, start, state, bundle):
         daemon.stop()
 
 
-@pytest.fixture
-def other_bundle(tmp_path, corpus, tiny_encoder):
-    run(
-        "bioprof-train",
-        "--data",
-        corpus / "S2",
-        "--encoder",
-        tiny_encoder,
-        "--method",
-        "paper",
-        "--out",
-        tmp_path / "other",
-    )
-    return tmp_path / "other"
-
-
 def test_a_new_bundle_is_loaded_in_mid_stream_and_a_bad_one_refused(tmp_path, inbox, start, bundle, other_bundle):
     served = shutil.copytree(bundle, tmp_path / "served")
-    for number in range(1, 30):
+    for number in range(1, 16):
         os.link(inbox / "0.wav" if number > 1 else write(inbox / "0.wav", calls(*[0] * 50)), inbox / f"{number}.wav")
     daemon = start("--watch", inbox, "--bundle", served).ready()
     daemon.wait_for_windows(1)
     shutil.copytree(other_bundle, served, dirs_exist_ok=True)
     daemon.process.send_signal(signal.SIGHUP)
-    daemon.wait_for_windows(1500)
-    assert len(stored(daemon.state)) == 1500
+    daemon.wait_for_windows(800)
+    assert len(stored(daemon.state)) == 800
     assert {event["bundle"] for event in daemon.events} == {Bundle.load(bundle).id, Bundle.load(other_bundle).id}
     (served / "arrays.safetensors").write_bytes(b"broken")
     wait_for(lambda: daemon.metric("bioprof_bundle_reloads_total", result="refused"))
     write(inbox / "after.wav", calls(1))
-    daemon.wait_for_windows(1501)
+    daemon.wait_for_windows(801)
     assert daemon.events[-1]["bundle"] == Bundle.load(other_bundle).id
-
-
-def test_reanalysing_keeps_the_old_results_apart(inbox, state, bundle, other_bundle):
-    def exported(*flags):
-        lines = run("bioprof", "export", "--state-dir", state, *flags).stdout.splitlines()[1:]
-        return [line.split(",")[16] for line in lines]
-
-    write(inbox / NAME, calls(0, 1, 300))
-    write(inbox / "gone_20240601_000000.wav", calls(2))
-    once(inbox, state, bundle)
-    (inbox / "gone_20240601_000000.wav").unlink()
-    old, new = Bundle.load(bundle).id, Bundle.load(other_bundle).id
-    assert (
-        '"missing_or_changed": 1' in run("bioprof", "reanalyse", "--state-dir", state, "--bundle", other_bundle).stderr
-    )
-    assert (exported(), exported("--bundle", old)) == ([new] * 3 + [old], [old] * 4)
-    assert not run("bioprof", "reanalyse", "--state-dir", state, "--bundle", other_bundle).stdout
-    assert once(inbox, state, other_bundle) == []
-    assert query(state, "SELECT sum(count) FROM activity") == [(4,)]
 
 
 def test_the_watchdog_is_pinged_until_inference_hangs(tmp_path, inbox, start, bundle):

@@ -17,7 +17,7 @@ import baseline
 import running
 from bioprof_model import BioprofError
 from bioprof_model.arrays import unit
-from bioprof_model.audio.profile import profile
+from bioprof_model.audio.profile import measure
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import birdmae, open_encoder, quantise
 from bioprof_model.encoders.agreement import agreement
@@ -44,7 +44,12 @@ def test_the_filterbank_matches_torchaudios():
 
 
 def test_front_ends_give_the_same_for_tensors_as_for_arrays(tiny_encoder, whisper):
-    for function in (open_encoder(tiny_encoder).features, whisper.features, profile):
+    for function in (
+        open_encoder(tiny_encoder).features,
+        whisper.features,
+        lambda x: measure(x)[0],
+        lambda x: measure(x)[1],
+    ):
         np.testing.assert_allclose(function(torch.from_numpy(CLIPS)), function(CLIPS), atol=0.01)
 
 
@@ -104,7 +109,7 @@ def test_8_bits_agree_with_float32(tmp_path, trained_norms):
     weights = {name: value.clone() for name, value in load_file(file).items()}
     save_file({k: v + 0.1 * torch.randn_like(v) * (trained_norms and ".norm" in k) for k, v in weights.items()}, file)
     encoder = open_encoder(f"birdmae:{file.parent}")
-    graph, features = plan(encoder, "float32", None)[0].graph, [encoder.features(clip[None]) for clip in CLIPS]
+    graph, features = plan(encoder, "float32", None).graph, [encoder.features(clip[None]) for clip in CLIPS]
     rounded = quantise.quantise(core.read_model(graph), quantise.measure(graph, features, 2), narrow_sums=True)
     network = compile_graph(rounded, "f32", 1)
     embeddings = np.stack([network(own)[0].mean(0) for own in features])
@@ -113,15 +118,11 @@ def test_8_bits_agree_with_float32(tmp_path, trained_norms):
 
 def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):
     encoder = open_encoder(f"birdmae:{random_weights(tmp_path / 'model', 768, 2)}")
-    ranges = quantise.measure(plan(encoder, "float32", None)[0].graph, [encoder.features(c[None]) for c in CLIPS], 2)
+    ranges = quantise.measure(plan(encoder, "float32", None).graph, [encoder.features(c[None]) for c in CLIPS], 2)
     others = [Window(made_up_clip(species, 1), RATE) for species in range(10, 18)]
     reference = exact(encoder.spec).hear(others).embeddings[:, 0]
     fast = open_runtime(encoder, "cpu", ranges=ranges)
     assert agreement(fast.hear(others).embeddings[:, 0], reference) > 0.99
-    for doubted in range(1, len(fast.errors) + 1):
-        doubts = [lambda _, sure=stage >= doubted: not sure for stage in range(len(fast.errors))]
-        finer = exact(encoder.spec) if doubted == len(fast.errors) else open_runtime(encoder, "cpu")
-        np.testing.assert_array_equal(fast.start(others, doubts)().embeddings, finer.hear(others).embeddings)
     assert open_runtime(encoder, "cpu", ranges=ranges / 50).precision != "int8"
 
 
@@ -208,11 +209,15 @@ def test_birdnet_hears_what_litert_would(birdnet):
     model = Interpreter(birdnet.partition(":")[2], experimental_preserve_all_tensors=True)
     model.allocate_tensors()
     (place,) = (t["index"] for t in model.get_tensor_details() if t["name"] == "model/GLOBAL_AVG_POOL/Mean")
-    heard = exact(birdnet).hear(WINDOWS[:1]).embeddings[0]
+    (heard,), ((peak, plain),), _, _ = exact(birdnet).hear(WINDOWS[:1])
     for view, start in enumerate((0, 120_000, 240_000), 1):
         model.set_tensor(0, soxr.resample(CLIPS[0], RATE, 48_000)[None, start : start + 144_000])
         model.invoke()
         np.testing.assert_allclose(heard[view], model.get_tensor(place)[0], atol=2e-3)
+        np.testing.assert_allclose(
+            plain[view - 1], model.get_tensor(model.get_output_details()[0]["index"])[0], atol=0.02
+        )
+    assert (peak > plain).mean() > 0.9
 
 
 def test_another_file_is_not_taken_for_birdnet(birdnet):

@@ -35,12 +35,11 @@ def birds(tmp_path_factory, audio, bird_bundle):
 
 
 def next_event(daemon, source):
-    """Waits for a source's next whole window, and returns its label and how long after its end it was printed."""
+    """Waits for a source's next window, and returns its label and how long after the window's end it was printed."""
     seen = len(daemon.events)
-    event = wait_for(
-        lambda: next((e for e in daemon.events[seen:] if (e["source"], e["duration_s"]) == (source, 8)), None)
-    )
-    return event.get("label"), time.time() - datetime.fromisoformat(event["start"]).timestamp() - 8
+    event = wait_for(lambda: next((event for event in daemon.events[seen:] if event["source"] == source), None))
+    window_start = datetime.fromisoformat(event["start"]).timestamp() - event["offset_s"] % 8
+    return event.get("label"), time.time() - window_start - 8
 
 
 def assert_recovers(daemon, source, serve, birds):

@@ -53,7 +53,7 @@ def test_the_daemon_stores_what_it_does_on_a_small_machine(tmp_path, inbox, star
         daemon.process.kill()
         wait_for(lambda: not any(own.is_running() and own.status() != "zombie" for own in decoders))  # noqa: B023 (likewise)
         outcomes = query(state, "SELECT file, outcome, reason FROM recordings ORDER BY file")
-        results.append((outcomes, stored(state, "id, start, duration_s, known, nearest, knownness")))
+        results.append((outcomes, stored(state, "id, start, duration_s, kind, nearest, knownness")))
     assert results[0] == results[1]
     assert any("damaged" in (reason or "") for *_, reason in results[1][0])
 

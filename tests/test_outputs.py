@@ -12,7 +12,7 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 
 from bioprof_daemon.enrich.alerts import Alerts
 from bioprof_daemon.store.database import Database
-from support import BIN, NAME, ROOT, answers, calls, free_port, get, need, wait_for, write
+from support import BIN, NAME, ROOT, answers, calls, echoes, free_port, get, need, once, query, wait_for, write
 
 DEPLOY = ROOT / "deploy"
 
@@ -78,21 +78,38 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
     tool("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
 
 
-def test_a_run_of_unknowns_is_one_alert_but_a_new_sound_does_not_wait(state):
+def test_alerts_are_for_what_is_new_at_a_recorder(state):
     state.mkdir()
     (db := Database(state)).prepare()
     alerts = Alerts(db, cooldown_s=900)
 
-    def heard(times, group, occurrences=100, fresh=True):
-        place = {"recording": SimpleNamespace(source="pond"), "window": SimpleNamespace(duration_s=8)}
+    def heard(times, group, recorder="north", fresh=True):
+        place = {
+            "recording": SimpleNamespace(source="cards", recorder=recorder),
+            "found": SimpleNamespace(duration_s=8),
+        }
         events = (SimpleNamespace(start=time, group=group, fresh=fresh, **place) for time in times)
-        return [kind for event in events if (kind := alerts.consider(event, occurrences, event.start))]
+        return [kind for event in events if (kind := alerts.consider(event, event.start))]
 
-    assert heard(range(0, 2000, 8), group=1) == ["unknown"]
-    assert heard([2100, 2300, 2500], group=1) == ["unknown"]
-    assert heard([2508, 2516, 2700], group=2, occurrences=1) == ["new_sound"]
-    assert heard([9000], group=3, occurrences=1, fresh=False) == []
-    assert sum(len(heard([10_000 + 80 * n], 10 + n, occurrences=1)) for n in range(10)) == 3
+    assert heard(range(0, 2000, 8), group=1) == ["new_sound"]
+    assert heard([3000, 6000, 90_000], group=1) == []
+    assert heard([90_008, 90_016], group=1, recorder="south") == ["new_sound"]
+    assert heard([90_008, 90_016, 90_200], group=2) == ["new_sound"]
+    assert heard([95_000, 95_100, 95_200], group=3, fresh=False) + heard([99_000], group=3) == []
+    assert sum(len(heard([100_000 + 80 * n], 10 + n)) for n in range(10)) == 3
+    assert heard([900_000, 900_008], group=1) == ["unknown"]
+
+
+def test_a_sound_is_new_only_at_a_recorder_that_has_never_heard_it(inbox, state, bundle):
+    write(inbox / "north" / NAME, echoes(300, 4))
+    once(inbox, state, bundle)
+    for name in ("north", "south"):
+        write(inbox / name / "now.wav", echoes(300, 1) * (0.9 if name == "north" else 0.8))
+    assert len({event["group"] for event in once(inbox, state, bundle)}) == 1
+    assert query(state, "SELECT kind, recorder FROM alerts ORDER BY 2") == [
+        ("unknown", "north"),
+        ("new_sound", "south"),
+    ]
 
 
 def test_mosquitto_gets_every_event_across_a_restart(tmp_path, inbox, start, spawn, bundle):

@@ -1,6 +1,7 @@
 """The review page in Chromium, used as a newcomer would."""
 
 import csv
+import json
 import os
 import shutil
 import threading
@@ -13,7 +14,7 @@ from playwright.sync_api import expect
 
 from bioprof_model import Scorer
 from clips import find
-from support import NAME, calls, echoes, query, run, wait_for, write
+from support import NAME, calls, echoes, get, query, run, wait_for, write
 
 
 def name_and_teach(page, daemon, groups, name):
@@ -55,12 +56,13 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
         "SELECT group_id FROM event_rows WHERE file LIKE '%RBWO%' AND group_id GROUP BY 1 ORDER BY count(*) DESC"
     )
     (group,), (second,), *_ = query(daemon.state, woodpeckers)
+    suggested = json.loads(get(f"{daemon.url}api/groups/{group}")[1])
     name_and_teach(page, daemon, [group, second], "RBWO")
 
     for path in (known := find(sites / "S2/knownS2")):
         shutil.copyfile(path, inbox / f"{path.stem}-{path.parent.name}-S2.ogg")
     daemon.wait_for_windows(len(fed) + len(known), 120)
-    said = {event["file"]: event.get("label") for event in daemon.events}
+    said = {event["file"]: event.get("label") for event in reversed(daemon.events)}  # each window's surest
     old = Scorer.load(*flags[1:])
     right = np.array(
         [said.get(str(inbox / f"{path.stem}-{path.parent.name}-S2.ogg")) == path.parent.name for path in known]
@@ -71,7 +73,8 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
     print(f"RBWO {right[is_new].mean():.1%}, and {mistaken} other clips are taken for it")
     print(f"other classes {were_right[~is_new].mean():.1%} -> {right[~is_new].mean():.1%}")
     if beginning == "birdnet":
-        assert query(daemon.state, "SELECT suggestion FROM groups WHERE id = ?", group) == [("Red-bellied Woodpecker",)]
+        assert suggested["suggestion"] == "Red-bellied Woodpecker"
+        assert suggested["suggestion_score"] > 0.9
         assert right[is_new].mean() >= 0.75
         assert right[~is_new].mean() >= were_right[~is_new].mean() - 0.02
     else:
@@ -91,7 +94,7 @@ def daemon(inbox, start, bundle):
 
 def test_reviewing_by_keyboard_with_undo_and_labels_as_text(page, daemon):
     def labelled():
-        return [label for (label,) in query(daemon.state, "SELECT label FROM clips WHERE label IS NOT NULL ORDER BY 1")]
+        return [label for (label,) in query(daemon.state, "SELECT name FROM labels WHERE name IS NOT NULL ORDER BY 1")]
 
     name, requests = "=<img src=x onerror=alert(1)>", []
     page.on("request", lambda request: requests.append(request.url))
@@ -153,4 +156,4 @@ def test_another_website_gets_nothing(tmp_path, page, daemon):
         }"""
         assert page.evaluate(attempts, [daemon.url, clip]) == ["rejected"] * 3
         site.shutdown()
-    assert query(daemon.state, "SELECT count(label) FROM clips") == [(0,)]
+    assert query(daemon.state, "SELECT count(*) FROM labels") == [(0,)]

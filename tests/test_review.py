@@ -7,20 +7,22 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from bioprof_daemon.enrich.backgrounds import Backgrounds
 from bioprof_daemon.enrich.clips import Clips
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.enrich.speech import SpeechDetector
 from bioprof_daemon.health import Health
 from bioprof_daemon.janitor import Janitor
-from bioprof_daemon.records import Event, Recording
+from bioprof_daemon.records import Decided, Event, Recording
 from bioprof_daemon.review import labels
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.frames import Frame
+from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_daemon.web import create_app
-from bioprof_model import Scorer, Verdict
+from bioprof_model import Scorer, Unknown, Verdict
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.windows import Window
+from bioprof_model.heard import Layout
 from bioprof_model.training.corpus import read_site
 from clips import find, load, load_all
 from support import BIN, NAME, RATE, calls, echoes, get, once, query, run, write
@@ -41,15 +43,22 @@ def test_groups_of_real_birds_are_pure_in_any_order(audio, bird_bundle, state):
     scorer, paths = Scorer.load(bird_bundle), find(audio / "two-sites/S2/unknownS2")
     state.mkdir()
     (db := Database(state)).prepare()
-    frame = Frame.of(db, scorer.bundle)
-    directions = frame.directions(np.array([next(scorer.score_file(path)).embedding for path in paths]))
-    results = []
-    for order in [range(len(paths)), *(np.random.default_rng(seed).permutation(len(paths)) for seed in range(30))]:
-        groups = Groups(db, frame, scorer.runtime.encoder.suggest)
-        added = [(groups.add(directions[n])[0], paths[n].parent.name) for n in order]
+    space = EmbeddingSpace.of(db, scorer.model, Layout(3, 3, 1024, 64))
+    verdicts = [next(scorer.score_file(path)) for path in paths]
+    unknowns = [(path.parent.name, v) for path, v in zip(paths, verdicts, strict=True) if v.kind == "unknown"]
+    recording, results = Recording("key", "source", "unit"), []
+    for order in [range(len(unknowns)), *(np.random.default_rng(n).permutation(len(unknowns)) for n in range(30))]:
+        groups, backgrounds, added = Groups(db, space), Backgrounds(db, space), []
+        for species, verdict in (unknowns[n] for n in order):
+            (event,), (own, whole) = (
+                Event.all_of(recording, 0, verdict),
+                [verdict.unknowns[0].embedding, verdict.embedding],
+            )
+            added.append((groups.add(backgrounds.standing_out(event, space.directions(own[None])[0]))[0], species))
+            backgrounds.add(recording, space.directions(whole[None])[0])
         counts = Counter((groups.current(group), species) for group, species in added)
         largest = {group: count for (group, _), count in reversed(counts.most_common())}
-        results.append((sum(largest.values()) / len(paths), len(largest)))
+        results.append((sum(largest.values()) / len(unknowns), len(largest)))
     print("purity and groups, least and most:", np.min(results, 0), np.max(results, 0))
     assert all(purity >= 0.95 and count <= 3 * 8 for purity, count in results)
 
@@ -64,17 +73,17 @@ def test_speech_is_never_saved_even_among_birds(audio, inbox, state, bundle):
     print(f"{withheld} of {len(birds)} bird clips are withheld")
     assert withheld < 0.1 * len(birds)
     write(inbox / NAME, np.concatenate(voices[:5] + mixed[:5]) / 2)
-    assert len(once(inbox, state, bundle)) == 10
+    assert len({event["offset_s"] // 8 for event in once(inbox, state, bundle)}) == 10
     assert not list((state / "clips").iterdir())
 
 
 def test_caps_remove_embeddings_and_clips_but_never_labelled_ones(db):
     labels.label_clips(db, [1, 2], "owl")
-    Janitor(db, Settings(clips_mb=2.1, embeddings_mb=0.001)).tidy()
+    Janitor(db, Settings(clips_mb=2.1, embeddings_mb=0.002)).tidy()
     assert len(list(db.clips_dir.iterdir())) == db.value("SELECT count(*) FROM clips") == 4
-    assert 0 < db.value("SELECT count(*) FROM embeddings") < 6
+    assert 0 < db.value("SELECT count(*) FROM heard") < 6
     Janitor(db, Settings(min_free_mb=1e9)).tidy()
-    assert query(db.state_dir, "SELECT event FROM clips ORDER BY 1") == [(1,), (2,)]
+    assert query(db.state_dir, "SELECT seq FROM events JOIN clips ON clips.name = clip ORDER BY 1") == [(1,), (2,)]
     assert (len(list(db.clips_dir.iterdir())), db.value("SELECT count(*) FROM events")) == (2, 10)
 
 
@@ -162,8 +171,10 @@ def test_a_backlog_of_speech_does_not_take_endless_checks(state):
     clips, checked = Clips(db, Settings(state_dir=state, min_free_mb=0)), []
     clips._has_speech = lambda audio: not checked.append(len(audio))
     window, recording = Window(np.zeros(100, np.float32), RATE), Recording("key", "source", "unit")
-    verdict = Verdict("unknown", "dog", 0, 1, None, 0, 8, 0, -30, np.zeros(1))
+    unknown = Unknown("dog", 0, 1, 0, 8, np.zeros(1))
+    verdict = Verdict("unknown", "dog", 0, 1, None, 0, 8, 0, -30, np.zeros(1), [], [unknown])
+    decided = Decided(recording, window, verdict, False, [Event(recording, 0, 0, 0, unknown, group=1, likeness=0.5)])
     for _ in range(200):
-        assert not clips.save([Event(recording, window, verdict, False, group=1) for _ in range(6)])
+        assert not clips.save([decided] * 6)
     assert 300 < len(checked) < 400
     assert not list(db.clips_dir.iterdir())

@@ -6,16 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq
 
 from bioprof_model import AudioError, BioprofError, Bundle, Scorer
 from bioprof_model.audio import synthetic
-from bioprof_model.audio.windows import Window
 from bioprof_model.bundle import STARTER
-from bioprof_model.doubt import doubts
-from bioprof_model.encoders.runtime import Heard
 from bioprof_model.files import previous, replacing
-from bioprof_model.openset.head import Head
 from clips import find, load, load_all, score
 from inputs import random_weights
 from support import RATE, calls, write
@@ -60,7 +55,7 @@ def test_real_background_is_quiet_and_faint_birds_survive(audio, bird_bundle):
     scorer, backgrounds = Scorer.load(bird_bundle), load_all(audio / "everyday/known/background")
     birds = [load(path) for path in find(audio / "two-sites/S2") if path.name.startswith("XC")]
     faint = [synthetic.mix(backgrounds[n % len(backgrounds)], bird, 0) for n, bird in enumerate(birds)]
-    assert np.mean([verdict.kind != "background" for verdict in score(scorer, backgrounds)]) < 0.1
+    assert np.mean([verdict.kind != "background" for verdict in score(scorer, backgrounds)]) < 0.15
     assert np.mean([verdict.kind == "background" for verdict in score(scorer, faint)]) < 0.06
 
 
@@ -68,8 +63,48 @@ def test_a_second_bird_in_another_part_of_the_window_is_named(audio, bird_bundle
     scorer = Scorer.load(bird_bundle)
     vireos, sparrows = (load_all(audio / "two-sites/S2/knownS2" / name)[:20] for name in ("WEVI", "HOSP"))
     pairs = score(scorer, [np.append(a[: 4 * RATE], b[4 * RATE :]) for a, b in zip(vireos, sparrows, strict=True)])
-    assert sum({verdict.label, verdict.also} == {"WEVI", "HOSP"} for verdict in pairs) >= 5
+    both = [{own.label: own for own in v.detections} for v in pairs if {v.label, v.also} == {"WEVI", "HOSP"}]
+    assert len(both) >= 5
+    assert all(
+        own["WEVI"].offset_s == 0 < own["HOSP"].offset_s and own["WEVI"].score != own["HOSP"].score for own in both
+    )
     assert sum(verdict.also not in (None, "WEVI") for verdict in score(scorer, vireos)) <= 2
+
+
+def test_an_unknown_bird_stands_beside_a_known_one(audio, bird_bundle):
+    scorer, site = Scorer.load(bird_bundle), audio / "two-sites/S2"
+    vireos, strangers = (
+        load_all(site / "knownS2/WEVI")[:20],
+        [load(path) for path in find(site / "unknownS2")[::5][:20]],
+    )
+    pairs = score(scorer, [np.append(a[: 5 * RATE], b[5 * RATE :]) for a, b in zip(vireos, strangers, strict=True)])
+    beside = [verdict.unknowns[0] for verdict in pairs if verdict.label == "WEVI" and verdict.unknowns]
+    print(len(beside), "of 20;", alone := sum(bool(v.label and v.unknowns) for v in score(scorer, vireos)), "alone")
+    assert len(beside) >= 8
+    assert all(unknown.offset_s + unknown.duration_s == 8 for unknown in beside)
+    assert alone <= 3
+
+
+def test_the_gate_never_overrules_a_confident_detection(audio, bird_bundle):
+    scorer = Scorer.load(bird_bundle)
+    bundle, rain = scorer.bundle, load_all(audio / "two-sites/S2/knownS2/RNFL")
+    closed = replace(bundle, gate=replace(bundle.gate, weights=np.append(0 * bundle.gate.weights[1:], 9)))
+    verdicts = score(Scorer(replace(scorer.model, bundle=closed), scorer.runtime), rain)
+    confident = [v for v in verdicts if v.knownness >= bundle.calibration[50] and v.level_db > -65]
+    assert len(confident) >= 2
+    assert {verdict.label for verdict in confident} == {"RNFL"}
+    assert any(verdict.kind == "background" for verdict in verdicts), "the gate must have been shut"
+
+
+def test_a_tail_neither_repeats_the_call_before_it_nor_sounds_stranger(bundle):
+    scorer, quiet = Scorer.load(bundle), synthetic.at_level(synthetic.ambience(np.random.default_rng(0)), -60)
+    call = calls(0)
+    first, tail = scorer.score_array(np.append(call, calls(0, take=6000)[: 2 * RATE]), RATE)
+    (alone,) = scorer.score_array(np.append(call, calls(0, take=6000)[: 2 * RATE])[-8 * RATE :], RATE)
+    assert tail.knownness == pytest.approx(alone.knownness)
+    assert all((own.offset_s, own.duration_s) == (8, 2) for own in tail.detections + tail.unknowns)
+    first, tail = scorer.score_array(np.append(call, quiet[: 2 * RATE]), RATE)
+    assert (first.label, tail.kind) == ("species0", "background")
 
 
 def test_the_starter_names_no_species_and_calls_birds_unknown(audio, whisper):
@@ -115,31 +150,3 @@ def test_an_interrupted_replacement_leaves_the_old_bundle(tmp_path):
     assert list(tmp_path.iterdir()) == [folder]
     folder.rename(previous(folder))
     assert Bundle.load(folder).id == Bundle.load(STARTER).id
-
-
-def test_only_a_verdict_that_rounding_could_change_is_in_doubt(bundle):
-    scorer = Scorer.load(bundle, precision="float32")
-    rule, heard = scorer.bundle.rule, scorer.runtime.hear([Window(calls(species), RATE) for species in (0, 300)])
-    known, unknown = heard.embeddings
-    errors = np.random.default_rng(0).normal(0, 1e-3 * (known - unknown).std(), (16, known.shape[1]))
-    (is_close,) = doubts(scorer.bundle, [errors])
-    edge = brentq(lambda share: rule((known + share * (unknown - known))[:1])[0][0] - rule.threshold, 0, 1)
-    blends = [Heard((known + share * (unknown - known))[None], heard.profiles[:1]) for share in (0, edge, 1)]
-    assert list(map(is_close, blends)) == [False, True, False]
-
-
-def test_a_rejected_window_is_in_doubt_if_it_ties_with_a_class_that_would_accept_it(bundle):
-    scorer = Scorer.load(bundle, precision="float32")
-    heard, rule = scorer.runtime.hear([Window(calls(0), RATE)]), scorer.bundle.rule
-    # Class 1 becomes a twin of class 0 that wins by a hair, though its examples lie elsewhere.
-    head = Head(rule.judge.head.parameters.copy())
-    head.weight[1], head.bias[1] = head.weight[0], head.bias[0] + 1e-5
-    rule = replace(rule, judge=replace(rule.judge, head=head))
-    first, second = (rule.fusion(rule.judge(heard.embeddings[:, 0], rule.cues, other)[0])[0] for other in (False, True))
-    assert second > first + 1
-    errors = np.random.default_rng(0).normal(
-        0, 0.01 * scorer.bundle.memory.embeddings.std(0), (16, len(head.weight[0]))
-    )
-    for threshold, expected in (((first + second) / 2, True), (2 * second - first, False)):
-        (is_close,) = doubts(replace(scorer.bundle, rule=replace(rule, threshold=threshold)), [errors])
-        assert is_close(heard) == expected

@@ -26,7 +26,7 @@ def test_the_shipped_file_shows_every_setting_and_true_defaults(tmp_path):
     text = re.sub(r"(?m)^# (\w+ = )", r"\1", (ROOT / "settings.toml").read_text().partition("# [[watch]]")[0])
     assert tomllib.loads(text).keys() == Settings.model_fields.keys()
     assert settings(tmp_path, text).mqtt
-    assert settings(tmp_path, re.sub(r"\(example\)\.\n.*", "", text)) == settings(tmp_path, "")
+    assert dict(settings(tmp_path, re.sub(r"\(example\)\.\n.*", "", text))) == dict(settings(tmp_path, ""))
 
 
 def test_sources_get_their_own_names_and_the_general_values(tmp_path):

@@ -5,18 +5,23 @@ import json
 import os
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
 
 from bioprof_model import Bundle, Scorer
 from bioprof_model.audio import synthetic
+from bioprof_model.bundle import Coarsest
 from bioprof_model.encoders import open_encoder
-from bioprof_model.training import cli, published
+from bioprof_model.training import cli, precision, published
 from bioprof_model.training.clip import Clip
 from bioprof_model.training.corpus import read_site
 from bioprof_model.training.embedder import Embedder
+from bioprof_model.training.fit import fit_robust
 from bioprof_model.training.folds import assign_folds
 from inputs import made_up_clip
 from support import RATE, calls, run, write
@@ -59,12 +64,12 @@ def test_the_target_site_changes_nothing_in_the_bundle(tmp_path, corpus, bundle,
 
 
 def test_the_api_gives_the_trainers_scores(bundle):
-    scorer = Scorer.load(bundle)
-    for row in table(bundle / "reports/test_predictions.csv")[::9]:
+    loaded = Bundle.load(bundle)
+    scorer = Scorer.load(replace(loaded, ranges=None), device="cpu")  # the trainer's own precision
+    for row in table(bundle / "reports/test_predictions.csv")[::3]:
         (verdict,) = scorer.score_file(row["path"])
-        assert verdict.knownness == pytest.approx(
-            float(row["knownness"]), abs=0.01 if scorer.runtime.errors is None else 1
-        )
+        assert verdict.knownness == pytest.approx(float(row["knownness"]), abs=1e-6)
+        assert (verdict.label or "unknown") == row["predicted"]
 
 
 def test_embeddings_are_computed_once(corpus, bundle, train, monkeypatch):
@@ -222,3 +227,34 @@ def test_evaluating_clips_of_one_side_says_so(tmp_path, corpus, bundle, side, sa
     summary = run("bioprof-train", *flags).stdout.splitlines()[0]
     assert said in summary
     assert "nan" not in summary
+
+
+def test_a_precision_is_kept_only_if_it_costs_under_half_a_point(corpus, tiny_encoder, monkeypatch):
+    clips, embedder = read_site(corpus / "S1"), Embedder(open_encoder(tiny_encoder))
+    examples = embedder.embed(clips)
+    fit = fit_robust(examples, sorted(set(examples.names[examples.known])), 0)
+    exact, rng = examples.embeddings, np.random.default_rng(0)
+    slight, gross = (exact + rng.normal(0, share * exact.std(0), exact.shape) for share in (0.001, 1))
+    assert precision.cost(fit, slight, exact) < precision.MAX_COST < precision.cost(fit, gross, exact)
+
+    def runtime(encoder, device, wanted, ranges):
+        name = "int8" if ranges is not None else "bfloat16" if wanted == "auto" else wanted
+        rows = exact + rng.normal(0, errors.get(name, 0) * exact.std(0), exact.shape)
+        hear = lambda windows: SimpleNamespace(embeddings=rows[: len(windows), None])  # noqa: E731 (a stub)
+        return SimpleNamespace(device=f"stub {errors}", precision=name, hear=hear)
+
+    monkeypatch.setattr(precision, "open_runtime", runtime)
+    for errors, kept in (({}, "8-bit"), ({"int8": 1}, "16-bit"), ({"bfloat16": 1}, "float32")):  # noqa: B007 (the stub reads it)
+        assert precision.check_precisions(embedder, clips, fit, np.ones((3, 1)))[0] == kept
+
+
+def test_a_bundle_is_served_no_coarser_than_passed_its_check(bundle):
+    model = Scorer.load(bundle).model
+    allowed = [
+        replace(model, bundle=replace(model.bundle, precision=own)).allowed("auto") for own in get_args(Coarsest)
+    ]
+    assert [(name, ranges is not None) for name, ranges in allowed] == [
+        ("auto", True),
+        ("auto", False),
+        ("float32", False),
+    ]

@@ -4,8 +4,9 @@ import numpy as np
 
 from bioprof_model.arrays import Bools, Floats, Tensor, beside, namespace, pick, sort
 from bioprof_model.audio import SAMPLE_RATE, spectra
+from bioprof_model.audio.salience import salience
 
-VERSION = 1
+VERSION = 2
 LEVEL, CONTRAST, PROMINENCE, FLUTTER, PITCH, BREADTH, SUSTAIN, SPREAD = range(SIZE := 8)
 """A profile's columns. All but `PITCH` are in dB.
 
@@ -27,8 +28,11 @@ _FILTERS = spectra.triangles(np.arange(_FRAME // 2) * SAMPLE_RATE / _FRAME, np.a
 _PLACES = np.linspace(0, 30, _BANDS, dtype=np.float32)
 _RUMBLE_BANDS = 3  # below about 300 Hz, where wind and handling are loudest
 _FRAMES_A_SECOND = SAMPLE_RATE // _HOP
+FLAT_DBFS = -90
+"""Under this there is no signal at all."""
+_SILENT_DBFS, _HUM_FLUTTER_DB, _HUM_PITCH = -65, 1, 6
 _QUIET = 10 ** (-35 / 10)
-_MIN_SAMPLES = _FRAME + _SMOOTH * _HOP
+_MIN_SAMPLES = _FRAME + 5 * _HOP
 
 
 def is_steady(profiles: Floats, slack_db: float = 0) -> Bools:
@@ -38,8 +42,18 @@ def is_steady(profiles: Floats, slack_db: float = 0) -> Bools:
     return (contrast < 12) | ((contrast < 20) & (prominence < -1))
 
 
-def profile(audio: Tensor) -> Tensor:
-    """[windows, samples] at 32 kHz -> [windows, SIZE]. Give it a partial window as it is, unfilled."""
+def is_silence_or_hum(profiles: Floats) -> Bools:
+    hum = (profiles[:, FLUTTER] < _HUM_FLUTTER_DB) & (profiles[:, PITCH] < _HUM_PITCH)
+    return is_steady(profiles) & (hum | (profiles[:, LEVEL] < _SILENT_DBFS))
+
+
+def is_loud(profiles: Floats) -> Bools:
+    """Whether a peak is stronger than all the rest together, as a bark or a knock is, however broad in pitch."""
+    return (profiles[:, CONTRAST] >= 12) & (profiles[:, PROMINENCE] > 3)
+
+
+def measure(audio: Tensor) -> tuple[Tensor, Tensor]:
+    """[windows, samples] at 32 kHz -> profiles [windows, SIZE] and their `salience`. Don't fill a short window."""
     xp = namespace(audio)
     if audio.shape[1] < _MIN_SAMPLES:
         audio = xp.concatenate([audio, xp.flip(audio, (1,))] * (1 + _MIN_SAMPLES // audio.shape[1] // 2), axis=1)
@@ -48,7 +62,8 @@ def profile(audio: Tensor) -> Tensor:
         return 10 * xp.log10(power + 1e-14)
 
     framed = spectra.frames(audio, _FRAME, _HOP) * beside(_TAPER, audio)
-    bands = (spectra.power(framed, _FRAME, _FRAME // 2) @ beside(_FILTERS, audio)).swapaxes(1, 2)
+    power = spectra.power(framed, _FRAME, _FRAME // 2)
+    bands = (power @ beside(_FILTERS, audio)).swapaxes(1, 2)
     average = bands.mean(2)
     total = average.sum(1)
     # Quiet that is cut short by digital silence, as in a padded or triggered file, would stand out from it.
@@ -74,4 +89,4 @@ def profile(audio: Tensor) -> Tensor:
         xp.amax(db(high / median)[:, above], axis=1),
         swing[:, above].mean(1),
     ]
-    return xp.stack(values, 1)
+    return xp.stack(values, 1), salience(power, 1e-12 + 1e-7 * total, skipped)

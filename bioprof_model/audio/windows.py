@@ -22,8 +22,6 @@ Channel: TypeAlias = Literal["mix", "each"] | int
 
 MIN_TAIL_S = 0.05
 """A shorter remainder is codec padding or a recorder's overrun, less than a third of an encoder patch."""
-MIN_LOOP_S = 2.0
-"""A shorter tail takes the audio before it along, because a fast loop is a sound of its own."""
 _PCM_STEP = np.float32(1 / 32768)
 _FADE_SAMPLES = SAMPLE_RATE // 50
 
@@ -31,7 +29,7 @@ _FADE_SAMPLES = SAMPLE_RATE // 50
 @dataclass(frozen=True)
 class Window:
     audio: Samples
-    """Mono, at `rate`. Shorter than 8 s only at the end of a recording."""
+    """Mono, at `rate`. Shorter than 8 s only if its whole recording is."""
     rate: int
     index: int = 0
     offset_s: float = 0
@@ -42,6 +40,11 @@ class Window:
     @property
     def partial(self) -> bool:
         return self.duration_s < WINDOW_S
+
+    @property
+    def lead_s(self) -> float:
+        """How much of the audio lies before `offset_s`. A tail takes that along, to sound like any other window."""
+        return max(0, len(self.audio) / self.rate - self.duration_s)
 
     def heard(self) -> Floats:
         """The audio at 32 kHz, without the recorder's constant offset."""
@@ -113,12 +116,12 @@ def cut_by_time(
                 held.popleft()
     heard_to = (index - 1) * hop + size if index else 0
     if end - heard_to >= MIN_TAIL_S * rate:
-        yield windows(max(0, min(index * hop, end - round(MIN_LOOP_S * rate))), end)
+        yield windows(max(0, end - size), end)
 
 
 def resume_frame(index: int, rate: int, hop_s: float) -> int:
     """The first frame that window number `index` may need."""
-    return max(0, index * round(hop_s * rate) - round(MIN_LOOP_S * rate))
+    return max(0, index * round(hop_s * rate) - WINDOW_S * rate)
 
 
 def _tracks(block: Samples, channel: Channel) -> tuple[list[int], Samples]:

@@ -5,11 +5,12 @@ from pathlib import Path
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.birdmae import BirdMAE
 from bioprof_model.encoders.birdnet import BirdNET
+from bioprof_model.encoders.birdnet_files import audio_model
 from bioprof_model.encoders.weights import locate
 from bioprof_model.encoders.whisper import Whisper
 from bioprof_model.errors import UsageError
 
-__all__ = ["BirdMAE", "Encoder", "open_encoder"]
+__all__ = ["BirdMAE", "BirdNET", "Encoder", "open_encoder"]
 
 _HUB_MODELS: dict[str, tuple[type[Encoder], str]] = {
     "birdmae": (BirdMAE, "DBD-research-group/Bird-MAE-Base"),
@@ -19,13 +20,12 @@ _REVISIONS = {"openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"}
 
 
 def open_encoder(spec: str) -> Encoder:
-    """`birdmae`, `whisper`, or `KIND:PATH_OR_HUB_ID`."""
+    """`birdmae`, `birdnet`, `whisper`, or `KIND:PATH_OR_HUB_ID`."""
     kind, _, location = spec.partition(":")
-    if kind == "birdnet" and location:
-        file = Path(location).expanduser().absolute()
-        return BirdNET(f"birdnet:{file}", file)
+    if kind == "birdnet":
+        return BirdNET(f"birdnet:{Path(location).expanduser().absolute()}" if location else kind, audio_model(location))
     if kind not in _HUB_MODELS:
-        raise UsageError(f"'{spec}' is not an encoder; use birdmae, whisper, KIND:FOLDER_OR_HUB_ID or birdnet:FILE")
+        raise UsageError(f"'{spec}' is not an encoder; use birdmae, birdnet or whisper, alone or as KIND:FOLDER")
     encoder, default = _HUB_MODELS[kind]
     location = location or default
     folder = locate(kind, location, _REVISIONS.get(location))

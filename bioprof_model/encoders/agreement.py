@@ -14,9 +14,9 @@ MIN_FLOAT_COSINE = 0.995
 
 
 @cache
-def probe(count: int = 8) -> Floats:
+def probe() -> Floats:
     """The windows on which a precision is checked. They have no part in calibrating it."""
-    return np.stack(synthetic.scenes(count, seed=1))
+    return np.stack(synthetic.scenes(8, seed=1))
 
 
 def agreement(embeddings: Floats, reference: Floats) -> float:

@@ -20,6 +20,12 @@ class Encoder(ABC):
 
     recipe: ClassVar[str]
     """Names the front end, views and pooling. Change it whenever a change would alter embeddings."""
+    views_s: ClassVar[tuple[tuple[float, float], ...]] = ((0, 5), (3, 8))
+    """Where each view begins and ends in its window."""
+    whole_is_mean: ClassVar[bool] = True
+    """Whether a window's embedding is the mean of its views', and so need not be stored."""
+    species: ClassVar[int] = 0
+    """The classes of its own classifier, if it has one."""
     runs_on_cuda: ClassVar[bool] = True
     quantises: ClassVar[bool] = False
     """Whether 8-bit arithmetic is worth trying."""
@@ -50,6 +56,9 @@ class Encoder(ABC):
         """[windows, parts, dimensions] -> [windows, 1 + views, dimensions]: the window's embedding, then its views'."""
         return np.concatenate([parts.mean(1, keepdims=True), parts], axis=1)
 
-    def suggest(self, embeddings: Floats) -> str | None:
-        """A name for the sound in these windows, if the encoder has a classifier of its own and is confident."""
-        return None
+    def logits(self, parts: Floats) -> Floats:
+        """-> [windows, 2, views, species] from the encoder's own classifier: at each view's peak, then over all of it.
+
+        An encoder without a classifier has no species.
+        """
+        return np.zeros((len(parts), 2, len(self.views_s), 0), np.float32)

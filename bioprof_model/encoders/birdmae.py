@@ -11,7 +11,6 @@ from bioprof_model.encoders.base import Encoder
 if TYPE_CHECKING:
     import torch
 
-VIEW_STARTS_S = (0, 3)
 VIEW_FRAMES = 1 + (5 * SAMPLE_RATE - spectra.FRAME) // spectra.HOP
 IMAGE_FRAMES, MEL_BINS = 512, 128
 MEAN, DEVIATION = -7.2, 4.43
@@ -49,7 +48,7 @@ class BirdMAE(Encoder):
         """-> [windows * views, 1, 512, 128]. The views share the frames where they overlap."""
         xp = namespace(audio)
         bank = (filterbank(audio) - MEAN) / (2 * DEVIATION)
-        firsts = [start_s * SAMPLE_RATE // spectra.HOP for start_s in VIEW_STARTS_S]
+        firsts = [round(start_s * SAMPLE_RATE / spectra.HOP) for start_s, _ in self.views_s]
         views = xp.stack([bank[:, first : first + VIEW_FRAMES] for first in firsts], 1)
         views = views.reshape(-1, 1, VIEW_FRAMES, MEL_BINS)
         floor = xp.amin(views, axis=(1, 2, 3), keepdims=True)

@@ -7,7 +7,7 @@ matrix product. We do that product here, and hand the convolutional network that
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import soxr
@@ -23,27 +23,46 @@ _VIEW_HOP = 5 * RATE // 2
 _SPECTROGRAMS = ((2048, 278), (1024, 280))  # frame and hop
 _MEL_BINS, _FRAMES, _DIMENSIONS = 96, 511, 1024
 _IMAGE, _EMBEDDING = b"model/concatenate/concat", b"model/GLOBAL_AVG_POOL/Mean"
-_MIN_CONFIDENCE = 0.25
+_STEPS, _SHORT_STEPS = 6, 4
+"""A view's embedding is the mean of 6 steps in time. Classifying 4 neighbours at once dilutes a short call less."""
+
+
+class _Parts(NamedTuple):
+    bands: list[tuple[Floats, int, float]]
+    """Each spectrogram's projection, hop and exponent."""
+    classifier: list[Floats]
+    ends: list[int]
+    """The tensors between which the convolutional network lies."""
 
 
 class BirdNET(Encoder):
     recipe = "birdnet-2.4 48k views=0-3,2.5-5.5,5-8 window=mean"
+    views_s = ((0, 3), (2.5, 5.5), (5, 8))
+    species = 6522
     runs_on_cuda = False
 
     def __init__(self, spec: str, weights: Path) -> None:
         super().__init__(spec, weights)
-        if not weights.is_file():
-            raise BioprofError(f"the BirdNET model {weights} doesn't exist; point --encoder birdnet:FILE at it")
+        with weights.open("rb") as file:
+            if file.read(8)[4:] != b"TFL3":
+                raise self._wrong_file()
+
+    @cached_property
+    def _parts(self) -> _Parts:
+        """Read at first use, because deciding again from the store needs none of it."""
         model = self._read()
         try:
-            (*filters, self._classifier), exponents = _operands(model, "FULLY_CONNECTED"), _operands(model, "POW")
-            self._bands = [
+            (*filters, classifier), exponents = _operands(model, "FULLY_CONNECTED"), _operands(model, "POW")
+            bands = [
                 (_projection(frame, mel[0]), hop, 2 * float(exponent[0]))
                 for (frame, hop), mel, exponent in zip(_SPECTROGRAMS, filters, exponents, strict=True)
             ]
-            self._ends = [[tensor.name for tensor in model.subgraphs[0].tensors].index(n) for n in (_IMAGE, _EMBEDDING)]
+            graph = model.subgraphs[0]
+            image, embedding = ([tensor.name for tensor in graph.tensors].index(n) for n in (_IMAGE, _EMBEDDING))
+            (steps,) = (int(op.inputs[0]) for op in graph.operators if op.outputs[0] == embedding)
         except (ValueError, IndexError) as error:
             raise self._wrong_file() from error
+        return _Parts(bands, classifier, [image, steps])
 
     def features(self, audio: Floats) -> Floats:
         """-> [windows * 3, 96, 511, 2]."""
@@ -54,7 +73,7 @@ class BirdNET(Encoder):
         image = np.empty((len(views), _MEL_BINS, _FRAMES, 2), np.float32)
         for view, samples in enumerate(views):
             backwards = samples[::-1].copy()
-            for band, (projection, hop, exponent) in enumerate(self._bands):
+            for band, (projection, hop, exponent) in enumerate(self._parts.bands):
                 half = projection.shape[1]
                 # Samples 1 to N/2 of each frame, and their mirror images N - 1 to N/2.
                 left = spectra.frames(samples[1:], half, hop)[:_FRAMES]
@@ -63,16 +82,37 @@ class BirdNET(Encoder):
         return image
 
     def graph(self, example: Floats) -> Any:
+        """Each view's output is its embedding, then every species' peak logit, then every species' plain one."""
+        from bioprof_model.encoders.openvino_runtime import ops, ov
+
+        network, (weight, bias) = self._convolutions(example), self._parts.classifier
+        steps = ops.reshape(network.get_results()[0].input_value(0), [len(example), _STEPS, _DIMENSIONS], False)
+        spans = [(first, first + _SHORT_STEPS) for first in range(_STEPS - _SHORT_STEPS + 1)] + [(0, _STEPS)]
+        means = [ops.reduce_mean(ops.slice(steps, [first], [end], [1], [1]), [1], True) for first, end in spans]
+        logits = ops.add(
+            ops.matmul(ops.concat(means, 1), weight.reshape(-1, _DIMENSIONS).copy(), False, True), bias.copy()
+        )
+        short, plain = ops.variadic_split(logits, 1, [len(spans) - 1, 1]).outputs()
+        output = ops.squeeze(ops.concat([means[-1], ops.reduce_max(short, [1], True), plain], 2), [1])
+        return ov.Model([output], network.get_parameters())
+
+    def pool(self, parts: Floats) -> Floats:
+        return super().pool(parts[:, :, :_DIMENSIONS])
+
+    def logits(self, parts: Floats) -> Floats:
+        return parts[:, :, _DIMENSIONS:].reshape(*parts.shape[:2], 2, -1).swapaxes(1, 2)
+
+    def _convolutions(self, example: Floats) -> Any:
         import flatbuffers
 
         from bioprof_model.encoders.openvino_runtime import from_tflite
 
-        model = self._read()
+        model, ends = self._read(), self._parts.ends
         graph = model.subgraphs[0]
-        first, last = ([op.outputs[0] for op in graph.operators].index(end) for end in self._ends)
+        first, last = ([op.outputs[0] for op in graph.operators].index(end) for end in ends)
         graph.operators = graph.operators[first + 1 : last + 1]
-        graph.inputs, graph.outputs, model.signatureDefs = self._ends[:1], self._ends[1:], None
-        graph.tensors[self._ends[0]].shape = graph.tensors[self._ends[0]].shapeSignature = list(example.shape)
+        graph.inputs, graph.outputs, model.signatureDefs = ends[:1], ends[1:], None
+        graph.tensors[ends[0]].shape = graph.tensors[ends[0]].shapeSignature = list(example.shape)
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), b"TFL3")
         with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
@@ -80,27 +120,9 @@ class BirdNET(Encoder):
             file.flush()
             return from_tflite(Path(file.name), example)
 
-    def suggest(self, embeddings: Floats) -> str | None:
-        weight, bias = self._classifier
-        logits = weight.reshape(-1, _DIMENSIONS) @ embeddings.mean(0) + bias
-        best = int(logits.argmax())
-        # Averaging three views dilutes a call that fills one, so the bar is low. A suggestion is never learnt from.
-        confident = logits[best] > np.log(_MIN_CONFIDENCE / (1 - _MIN_CONFIDENCE)) - 2
-        return self._names[best] if confident and len(self._names) == len(logits) else None
-
-    @cached_property
-    def _names(self) -> list[str]:
-        """Common names, from the makers' label file where their downloads put it."""
-        folder = self.weights.parent
-        for file in [*folder.glob("*_Labels.txt"), *folder.glob("labels/en_us.txt"), *folder.glob("labels.txt")]:
-            return [line.partition("_")[2] or line for line in file.read_text("utf-8-sig").splitlines() if line]
-        return []
-
     def _read(self) -> Any:
-        try:
-            from ai_edge_litert.schema_py_generated import ModelT
-        except ImportError as error:
-            raise BioprofError("BirdNET needs an extra; run `./setup.sh birdnet` in BioPROF's folder") from error
+        from ai_edge_litert.schema_py_generated import ModelT
+
         data = self.weights.read_bytes()
         try:
             return ModelT.InitFromPackedBuf(data, 0)

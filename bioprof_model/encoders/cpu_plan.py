@@ -1,4 +1,4 @@
-"""Which precisions this CPU uses for these weights. That is worked out once, by `cpu_trials`, and cached."""
+"""Which precision this CPU uses for these weights. That is worked out once, by `cpu_trials`, and cached."""
 
 import hashlib
 import json
@@ -19,18 +19,16 @@ from bioprof_model.encoders.runtime import Precision
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import cache_dir
 
-_GRAPH_VERSION, _TRIALS_VERSION = 1, 2
+_GRAPH_VERSION, _TRIALS_VERSION = 2, 3
 _NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 
 
 @dataclass(frozen=True)
-class Stage:
-    name: str
+class Plan:
+    precision: str
     graph: Path
     arithmetic: str
     """OpenVINO's name for the floating-point type."""
-    errors: Floats | None = None
-    """Its embeddings of the probe, less float32's."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,8 @@ class Files:
         return self.graph.with_name(f"int8-{_digest(self.float_trial.name, self.ranges.tobytes().hex())}.json")
 
 
-def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> list[Stage]:
-    """From the fastest precision down to float32."""
+def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> Plan:
+    """The fastest precision that agrees with float32 on this CPU. With `ranges`, 8 bits are tried too."""
     files = Files(encoder, ranges if precision == "auto" else None)
     last = files.float_trial if files.ranges is None else files.int8_trial
     if not last.exists():
@@ -66,15 +64,10 @@ def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> list[
         with FileLock(last.with_name("lock")):
             if not last.exists():
                 _run_trials(files)
-    stages = [Stage("float32", files.graph, "f32")]
-    floats = json.loads(files.float_trial.read_bytes())
-    if precision == "auto" and (arithmetic := floats["chosen"]) != "f32":
-        stages.insert(0, Stage(_NAMES[arithmetic], files.graph, arithmetic, np.array(floats["errors"], np.float32)))
-    if files.ranges is not None and (int8 := json.loads(last.read_bytes()))["chosen"]:
-        stages.insert(
-            0, Stage("int8", last.with_suffix(".xml"), floats["chosen"], np.array(int8["errors"], np.float32))
-        )
-    return stages
+    arithmetic = json.loads(files.float_trial.read_bytes())["chosen"] if precision == "auto" else "f32"
+    if files.ranges is not None and json.loads(last.read_bytes())["chosen"]:
+        return Plan("int8", last.with_suffix(".xml"), arithmetic)
+    return Plan(_NAMES[arithmetic], files.graph, arithmetic)
 
 
 def _run_trials(files: Files) -> None:

@@ -20,15 +20,13 @@ from bioprof_model.files import replacing
 from bioprof_model.machine import cores
 
 _MIN_GAIN = 1.15
-_PROBES = 16
-"""More than the check needs, because their errors also say which verdicts are in doubt."""
 _KEPT_INT8_GRAPHS = 4
 
 
 class Trials:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._features = [np.ascontiguousarray(files.encoder.features(audio[None])) for audio in probe(_PROBES)]
+        self._features = [np.ascontiguousarray(files.encoder.features(audio[None])) for audio in probe()]
 
     def floats(self) -> None:
         if not self._files.graph.exists():
@@ -40,7 +38,7 @@ class Trials:
             embeddings, seconds = self._try(self._files.graph, arithmetic, reference)
             cosine = result["cosines"][arithmetic] = agreement(embeddings, reference)
             if cosine >= MIN_FLOAT_COSINE and seconds * _MIN_GAIN < result["seconds"]:
-                result |= {"chosen": arithmetic, "seconds": seconds, "errors": (embeddings - reference).tolist()}
+                result |= {"chosen": arithmetic, "seconds": seconds}
         _write(self._files.float_trial, result | {"reference": reference.tolist()})
 
     def int8(self, ranges: Floats) -> None:
@@ -52,8 +50,7 @@ class Trials:
         cosine = agreement(embeddings, reference)
         if chosen := cosine >= MIN_COSINE and seconds * _MIN_GAIN < floats["seconds"]:
             _save(graph, path.with_suffix(".xml"))
-        errors = (embeddings - reference).round(5).tolist()
-        _write(path, {"chosen": chosen, "cosine": cosine, "seconds": seconds, "errors": errors})
+        _write(path, {"chosen": chosen, "cosine": cosine, "seconds": seconds})
         for old in sorted(path.parent.glob("int8-*.json"), key=lambda file: -file.stat().st_mtime)[_KEPT_INT8_GRAPHS:]:
             for suffix in (".json", ".xml", ".bin"):
                 old.with_suffix(suffix).unlink(missing_ok=True)

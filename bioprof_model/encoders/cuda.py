@@ -12,12 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from bioprof_model.arrays import Floats, Samples
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES, resampling
-from bioprof_model.audio.profile import profile
+from bioprof_model.audio.profile import measure
 from bioprof_model.audio.windows import Window, as_floats, fill
 from bioprof_model.encoders.agreement import MIN_FLOAT_COSINE, agreement, probe
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.card import Card, Forward
-from bioprof_model.encoders.runtime import Doubt, Heard, Precision, Runtime
+from bioprof_model.encoders.runtime import Encoded, Precision, Runtime
 from bioprof_model.errors import BioprofError
 from bioprof_model.machine import cores
 
@@ -44,7 +44,7 @@ class CudaRuntime(Runtime):
         self.precision = str(self._dtype).removeprefix("torch.")
         self.hear([Window(probe()[0], SAMPLE_RATE)] * self.batch_size)
 
-    def start(self, windows: Sequence[Window], doubts: Sequence[Doubt] = ()) -> Callable[[], Heard]:
+    def start(self, windows: Sequence[Window]) -> Callable[[], Encoded]:
         waits, done = [], 0
         while done < len(windows):
             size = self.batch_size
@@ -58,7 +58,7 @@ class CudaRuntime(Runtime):
                 logging.getLogger(__name__).warning("the GPU is short of memory; batches are now %d", self.batch_size)
             if self.batch_size < size:  # only now has the traceback let go of the failed batch
                 self._card.release(self._graphs)
-        return lambda: Heard.join([wait() for wait in waits])
+        return lambda: Encoded.join([wait() for wait in waits])
 
     def _choose(self, network: torch.nn.Module, precision: Precision) -> tuple[torch.nn.Module, torch.dtype]:
         """The first half precision that agrees with float32 on this card."""
@@ -74,29 +74,29 @@ class CudaRuntime(Runtime):
                 return half, dtype
         return network, torch.float32
 
-    def _forward(self, audio: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _forward(self, audio: torch.Tensor) -> tuple[torch.Tensor, ...]:
         parts = self._network(self.encoder.features(audio).to(self._dtype)).float()
-        return parts.unflatten(0, (len(audio), -1)), profile(audio)
+        return parts.unflatten(0, (len(audio), -1)), *measure(audio)
 
-    def _launch(self, windows: Sequence[Window]) -> Callable[[], Heard]:
+    def _launch(self, windows: Sequence[Window]) -> Callable[[], Encoded]:
         size = min(self.batch_size, _SMALL_BATCH if len(windows) <= _SMALL_BATCH else _BATCH)
         if size not in self._graphs:
             self._graphs[size] = self._card.capture(self._forward, size)
-        audio, partial_profiles = self._upload(windows)
-        parts, profiles = self._graphs[size](audio)
+        audio, measured_here = self._upload(windows)
+        outputs = self._graphs[size](audio)
         finish = self._card.mark()
 
-        def wait() -> Heard:
+        def wait() -> Encoded:
             finish()
-            heard = Heard(self.encoder.pool(parts.numpy().copy()), profiles.numpy().copy())
-            for row, own in partial_profiles.items():
-                heard.profiles[row] = own
-            return heard
+            encoded = Encoded.of(self.encoder, *(output.numpy().copy() for output in outputs))
+            for row, (profiles, salience) in measured_here.items():
+                encoded.profiles[row], encoded.salience[row] = profiles[0], salience[0]
+            return encoded
 
         return wait
 
-    def _upload(self, windows: Sequence[Window]) -> tuple[torch.Tensor, dict[int, Floats]]:
-        """The batch at 32 kHz on the device, and the profiles of the windows that the host had to prepare."""
+    def _upload(self, windows: Sequence[Window]) -> tuple[torch.Tensor, dict[int, tuple[Floats, Floats]]]:
+        """The batch at 32 kHz on the device, and the measures of the windows that the host had to prepare."""
         odd = [row for row, window in enumerate(windows) if not _suits_device(window)]
         prepared = dict(zip(odd, self._pool.map(_prepare, (windows[row] for row in odd)), strict=True))
         kinds: dict[tuple[int | None, object], dict[int, Samples]] = defaultdict(dict)
@@ -120,10 +120,10 @@ def _suits_device(window: Window) -> bool:
     return len(window.audio) == WINDOW_S * window.rate and resampling.is_supported(window.rate)
 
 
-def _prepare(window: Window) -> tuple[Floats, Floats]:
-    """The window filled, at 32 kHz, and its profile before the filling."""
+def _prepare(window: Window) -> tuple[Floats, tuple[Floats, Floats]]:
+    """The window filled, at 32 kHz, and its measures before the filling."""
     heard = window.heard()
-    return fill(heard).astype("float32", copy=False), profile(heard[None])[0]
+    return fill(heard).astype("float32", copy=False), measure(heard[None])
 
 
 def _out_of_memory() -> BioprofError:

@@ -14,18 +14,24 @@ Device: TypeAlias = Literal["auto", "cpu", "cuda"]
 Precision: TypeAlias = Literal["auto", "float32"]
 
 
-class Heard(NamedTuple):
+class Encoded(NamedTuple):
+    """What the encoder makes of some windows, before it is rounded for storing."""
+
     embeddings: Floats
     """[windows, 1 + views, dimensions]: the whole window first."""
+    logits: Floats
+    """[windows, 2, views, species], from `Encoder.logits`."""
     profiles: Floats
+    salience: Floats
 
     @classmethod
-    def join(cls, parts: Sequence["Heard"]) -> "Heard":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+    def of(cls, encoder: Encoder, parts: Floats, profiles: Floats, salience: Floats) -> "Encoded":
+        """`parts` is the network's output, as [windows, parts, values]."""
+        return cls(encoder.pool(parts), encoder.logits(parts), profiles, salience)
 
-
-Doubt: TypeAlias = Callable[[Heard], bool]
-"""Given one window: is its verdict so close that rounding may have decided it?"""
+    @classmethod
+    def join(cls, batches: Sequence["Encoded"]) -> "Encoded":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 class Runtime(ABC):
@@ -33,18 +39,13 @@ class Runtime(ABC):
     device: str
     precision: str
     batch_size: int
-    errors: Sequence[Floats] = ()
-    """For each precision that has a finer one behind it, fastest first: sample differences from float32 embeddings."""
 
     def prepare(self) -> None:  # noqa: B027 (a runtime may have nothing to do)
         """Load now what would be loaded at first use, so that no live window waits for it."""
 
     @abstractmethod
-    def start(self, windows: Sequence[Window], doubts: Sequence[Doubt] = ()) -> Callable[[], Heard]:
-        """Begin on a batch, and return a function that waits for it.
+    def start(self, windows: Sequence[Window]) -> Callable[[], Encoded]:
+        """Begin on a batch, and return a function that waits for it."""
 
-        `doubts` has one for each of `errors`, or none. A window in doubt is heard again at the next precision.
-        """
-
-    def hear(self, windows: Sequence[Window]) -> Heard:
+    def hear(self, windows: Sequence[Window]) -> Encoded:
         return self.start(windows)()

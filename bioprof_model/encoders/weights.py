@@ -40,7 +40,7 @@ def locate(kind: str, location: str, revision: str | None) -> Path:
         raise BioprofError(
             f"can't get {location} from huggingface.co ({type(error).__name__}); check the name and the network, "
             f"or copy its {' and '.join(FILES)} into a folder and pass --encoder {kind}:FOLDER, "
-            "or train with another encoder (--encoder whisper, --encoder birdnet:FILE)"
+            "or train with another encoder (--encoder whisper, --encoder birdnet)"
         ) from error
     return Path(paths[0]).parent
 

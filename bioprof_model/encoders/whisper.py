@@ -33,6 +33,7 @@ _FILTERS = _slaney_filters()
 
 class Whisper(Encoder):
     recipe = "whisper logmel-80 8s block=3/4 time=mean,std,max views=0-5,3-8"
+    whole_is_mean = False
 
     def features(self, audio: Tensor) -> Tensor:
         """-> [windows, 80, 800]."""

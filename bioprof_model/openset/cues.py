@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Ints, logsumexp, unit
+from bioprof_model.arrays import Floats, Ints, logsumexp, signed_root, unit
 from bioprof_model.openset.head import Head, class_means, squared_distances
 
 PAPER_CUES = ("mls", "energy", "msp", "margin", "proto_distance")
@@ -26,16 +26,12 @@ class Space:
 
     @classmethod
     def fit(cls, embeddings: Floats) -> "Space":
-        roots = _root(embeddings[:: 1 + len(embeddings) // 20_000])
+        roots = signed_root(embeddings[:: 1 + len(embeddings) // 20_000])
         deviation = roots.std(0)
         return cls(roots.mean(0), deviation + 0.05 * deviation.mean() + 1e-12)
 
     def __call__(self, embeddings: Floats) -> Floats:
-        return unit((_root(embeddings) - self.mean) / self.deviation) * embeddings.shape[-1] ** 0.5
-
-
-def _root(x: Floats) -> Floats:
-    return np.copysign(np.sqrt(np.abs(x)), x)
+        return unit((signed_root(embeddings) - self.mean) / self.deviation) * embeddings.shape[-1] ** 0.5
 
 
 @dataclass(frozen=True)
@@ -85,12 +81,12 @@ class Judge:
     def logits(self, embeddings: Floats) -> Floats:
         return self.head.logits(self._standard(embeddings))
 
-    def __call__(self, embeddings: Floats, names: tuple[str, ...], runner_up: bool = False) -> tuple[Floats, Ints]:
-        """-> [rows, len(names)] cues, and each row's predicted class; or as if the `runner_up` had been predicted."""
+    def __call__(self, embeddings: Floats, names: tuple[str, ...]) -> tuple[Floats, Ints]:
+        """-> [rows, len(names)] cues, and each row's predicted class."""
         cues, predicted = np.empty((len(embeddings), len(names))), np.empty(len(embeddings), int)
         for start in range(0, len(embeddings), _CHUNK):
             rows = slice(start, start + _CHUNK)
-            found, predicted[rows] = self._cues(self._standard(embeddings[rows]), runner_up)
+            found, predicted[rows] = self._cues(self._standard(embeddings[rows]))
             cues[rows] = np.stack([found[name] for name in names], 1)
         return cues, predicted
 
@@ -99,10 +95,10 @@ class Judge:
         wide = embeddings.astype(np.float64)
         return self.space(wide) if self.space else wide
 
-    def _cues(self, z: Floats, runner_up: bool) -> tuple[dict[str, Floats], Ints]:
+    def _cues(self, z: Floats) -> tuple[dict[str, Floats], Ints]:
         logits = self.head.logits(z)
         ranked, energy = np.sort(logits, 1), logsumexp(logits)
-        predicted = logits.argsort(1)[:, -2] if runner_up else logits.argmax(1)
+        predicted = logits.argmax(1)
         own = np.arange(len(z)), predicted
         cues = {
             "mls": ranked[:, -1],

@@ -1,7 +1,7 @@
-"""The background gate: silence, hum and plain quiet are neither a class nor an alert.
+"""The learnt part of the background gate, for windows in which nothing stands out.
 
-A window in which anything stands out from its floor always passes. Among steady windows, a classifier learnt with
-each bundle tells mere background from steady sounds such as rain, engines and insects.
+Silence and hum are neither a class nor an alert. Among other steady windows, a classifier learnt with each bundle
+tells mere background from steady sounds such as rain, engines and insects.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ import numpy as np
 from bioprof_model.arrays import Bools, Floats, unit
 from bioprof_model.audio import profile
 
-_SILENT_DBFS = -65.0
-_HUM_FLUTTER_DB, _HUM_PITCH = 1.0, 6.0
 _EMBEDDING_WEIGHT, _PROFILE_UNIT_DB, _PENALTY = 3.0, 6.0, 0.003
 _PRIOR_ODDS = 4
 """At a station, a steady window is far more often background than anything else."""
@@ -29,8 +27,7 @@ class Gate:
         logits = np.full(len(profiles), -np.inf)
         steady = profile.is_steady(profiles)
         logits[steady] = self._features(embeddings[steady], profiles[steady]) @ self.weights
-        hum = (profiles[:, profile.FLUTTER] < _HUM_FLUTTER_DB) & (profiles[:, profile.PITCH] < _HUM_PITCH)
-        logits[steady & (hum | (profiles[:, profile.LEVEL] < _SILENT_DBFS))] = np.inf
+        logits[profile.is_silence_or_hum(profiles)] = np.inf
         return logits
 
     def _features(self, embeddings: Floats, profiles: Floats) -> Floats:

@@ -40,7 +40,7 @@ def floor(audio: Floats, rng: np.random.Generator) -> Floats:
 def between_calls(audio: Floats, rng: np.random.Generator) -> Floats:
     """Background from a clip of calls: its calmest stretch if that is steady, else its floor; often turned up."""
     stretches = spectra.frames(fill(audio)[None], 2 * SAMPLE_RATE, SAMPLE_RATE // 2)[0]
-    profiles = profile.profile(stretches)
+    profiles = profile.measure(stretches)[0]
     calmest = profiles[:, profile.CONTRAST].argmin()
     quiet = fill(stretches[calmest]) if profile.is_steady(profiles)[calmest] else floor(audio, rng)
     return synthetic.at_level(quiet, rng.uniform(-35, -12)) if rng.random() < 0.6 else quiet

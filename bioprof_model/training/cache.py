@@ -1,6 +1,7 @@
 """Embeddings on disk, so that each is computed once. Keys come from a file's content, never its name."""
 
 import hashlib
+import json
 import os
 import sqlite3
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from bioprof_model.arrays import Floats
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import cache_dir
+from bioprof_model.heard import Heard, Layout
 
 
 class EmbeddingCache:
@@ -23,6 +25,7 @@ class EmbeddingCache:
                 PRAGMA synchronous = NORMAL;
                 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stat TEXT, digest TEXT) WITHOUT ROWID;
                 CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, count INTEGER, data BLOB);
+                CREATE TABLE IF NOT EXISTS heard (key TEXT PRIMARY KEY, layout TEXT, data BLOB);
             """)
         except sqlite3.DatabaseError as error:
             raise BioprofError(f"the embedding cache {path} can't be used ({error}); delete it") from error
@@ -47,6 +50,13 @@ class EmbeddingCache:
 
     def put(self, key: str, rows: Floats) -> None:
         self._db.execute("REPLACE INTO rows VALUES (?, ?, ?)", (key, len(rows), rows.astype(np.float32).tobytes()))
+
+    def get_heard(self, key: str) -> Heard:
+        layout, data = self._db.execute("SELECT layout, data FROM heard WHERE key = ?", (key,)).fetchone()
+        return Heard.from_bytes(Layout(*json.loads(layout)), data)
+
+    def put_heard(self, key: str, heard: Heard) -> None:
+        self._db.execute("REPLACE INTO heard VALUES (?, ?, ?)", (key, json.dumps(heard.layout), heard.to_bytes()))
 
     def close(self) -> None:
         self._db.close()

@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     data.add_argument("--scenario", choices=("s1s2", "s2s1"), help="train on one site and test on the other")
     add = parser.add_argument
     add("--data-root", type=Path, default=Path("data/SCorpora"), metavar="DIR", help="holds S1/ and S2/ (%(default)s)")
-    add("--encoder", metavar="E", help="birdmae (default), whisper, KIND:FOLDER_OR_HUB_ID or birdnet:FILE")
+    add("--encoder", metavar="E", help="birdmae (default), birdnet or whisper; or KIND:FOLDER, for files that you have")
     add("--method", choices=("robust", "paper"), help="default: robust")
     add("--out", type=Path, metavar="DIR", help="default: <state>/bundle, which the daemon serves")
     add("--state-dir", type=Path, metavar="DIR", help="the daemon's state folder")

@@ -1,6 +1,6 @@
 """The two training methods, from examples to a calibrated rule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -39,6 +39,8 @@ class Fit:
     """The unaltered examples that were held out for calibration."""
     held_out: Scored
     """Their scores."""
+    trials: Sequence[tuple[Judge, Ints, Ints]]
+    """Each judge that scored some of those, the classes that it knew, and which of `rows` it scored."""
 
 
 def one_thread(function: Function) -> Function:
@@ -84,7 +86,13 @@ def fit_paper(
     judge, rows = Judge(head), np.flatnonzero(checked | (splits == "val_unknown"))
     fusion, threshold, scored = calibrate(*judge(z[rows], PAPER_CUES), labels[rows])
     memory = _remember(examples, taught | (splits == "oe"), rng)
-    return Fit(Rule(judge, PAPER_CUES, fusion, threshold), memory, rows, scored)
+    return Fit(
+        Rule(judge, PAPER_CUES, fusion, threshold),
+        memory,
+        rows,
+        scored,
+        [(judge, np.arange(len(classes)), np.arange(len(rows)))],
+    )
 
 
 @one_thread
@@ -117,8 +125,10 @@ def fit_robust(examples: Examples, classes: list[str], seed: int) -> Fit:
     trials = [(folds == fold, False) for fold in np.unique(folds)] + [(np.isin(labels, out), True) for out in stand_ins]
 
     parts: list[tuple[Floats, Ints, Ints, Ints]] = []
+    judges: list[tuple[Judge, Ints]] = []
     for held, as_unknown in _progress(trials, "cross-validating"):
         judge, _, present = judge_from(~held)
+        judges.append((judge, present))
         rows = np.flatnonzero(held & (examples.known | (not stand_ins)))
         values, predicted = judge(examples.embeddings[rows], cues)
         parts.append((values, present[predicted], -1 - labels[rows] if as_unknown else labels[rows], rows))
@@ -126,7 +136,9 @@ def fit_robust(examples: Examples, classes: list[str], seed: int) -> Fit:
     fusion, threshold, scored = calibrate(values, predicted, truth)
     judge, memory, _ = judge_from(np.ones(len(examples), bool))
     plain = ~examples.varied[rows]
-    return Fit(Rule(judge, cues, fusion, threshold), memory, source_rows[rows[plain]], scored[plain])
+    owners = np.repeat(np.arange(len(parts)), [len(part[3]) for part in parts])[plain]
+    scored_by = [(*own, np.flatnonzero(owners == number)) for number, own in enumerate(judges)]
+    return Fit(Rule(judge, cues, fusion, threshold), memory, source_rows[rows[plain]], scored[plain], scored_by)
 
 
 def _remember(examples: Examples, rows: Bools, rng: np.random.Generator) -> Examples:

@@ -1,7 +1,7 @@
 """A rule's scores on labelled rows, in the form that reports need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,8 @@ from bioprof_model.openset.metrics import Scored, evaluate
 from bioprof_model.openset.rule import Rule
 from bioprof_model.training.clip import Clip
 from bioprof_model.training.fit import Fit
+
+SERVED = "as the daemon decides"
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,22 @@ class Results:
 
     @classmethod
     def held_out(cls, fit: Fit, classes: Sequence[str], examples: Examples, clips: Sequence[Clip]) -> "Results":
+        """By the rule alone, as published."""
         return cls(classes, fit.rule.threshold, fit.held_out, *_origins(examples, fit.rows, clips))
 
     @classmethod
     def of(cls, rule: Rule, classes: Sequence[str], examples: Examples, clips: Sequence[Clip]) -> "Results":
+        """By the rule alone, as published."""
         scored = Scored(*rule(examples.embeddings), examples.labels(classes))
         return cls(classes, rule.threshold, scored, *_origins(examples, np.arange(len(examples)), clips))
+
+    def by_method(self, method: str, decided: Scored) -> dict[str, "Results"]:
+        """Under their titles, given what `decide` makes of the same rows. The first is what the CSV reports hold.
+
+        The paper's figures are those of its rule, without a gate, and they stay so.
+        """
+        served = replace(self, scored=decided)
+        return {method: self, f"{method}, {SERVED}": served} if method == "paper" else {method: served}
 
     @cached_property
     def metrics(self) -> dict[str, float]:

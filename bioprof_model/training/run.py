@@ -3,7 +3,7 @@
 import logging
 from argparse import Namespace
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +20,18 @@ from bioprof_model.training.assemble import assemble, with_outliers
 from bioprof_model.training.clip import Clip, as_seen_by, as_test
 from bioprof_model.training.comparison import compare
 from bioprof_model.training.corpus import read_site
+from bioprof_model.training.decided import decided, decided_held_out
 from bioprof_model.training.embedder import Embedder
 from bioprof_model.training.evaluation import summarise, tested_folder
 from bioprof_model.training.fit import Fit, check_enough, fit_paper, fit_robust, paper_shortfall
-from bioprof_model.training.ranges import activation_ranges
+from bioprof_model.training.precision import activation_ranges
 from bioprof_model.training.report_page import write_page
 from bioprof_model.training.reports import write_reports
 from bioprof_model.training.results import Results
 
 log = logging.getLogger(__name__)
+
+_ROBUST_BESIDE_PAPER = "robust, without altered copies"
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,9 @@ class _Trained:
     splits: NDArray[np.str_]
     """Each clip's, as published."""
     plain: Examples
+    examples: Examples
+    """Those, and then any altered copies and made-up outliers."""
     fits: dict[str, Fit]
-    held_out: dict[str, Results]
 
 
 def train(options: Namespace) -> None:
@@ -53,11 +57,14 @@ def train(options: Namespace) -> None:
     trained = _fit(source if options.reproduce else _distinct(source, embedder), embedder, options)
     target = as_seen_by(trained.classes, target)
     test = embedder.embed(target, "embedding the target site") if target else None
+    bundle = None if options.reproduce else _bundle(trained, embedder, options)
+    held_out, tested = _results(trained, bundle, target, test, embedder, options.method)
     with replacing(out) as draft:
-        if not options.reproduce:
-            _bundle(trained, embedder, options).write(draft)
-        final = _report(draft / "reports", trained, target, test, embedder.encoder.spec, options)
-    summarise(final, "on the target site" if test else "on held-out clips")
+        if bundle:
+            validation = {name: round(value, 4) for name, value in _own(held_out).metrics.items()}
+            replace(bundle, training=bundle.training | {"validation": validation}).write(draft)
+        _report(draft / "reports", trained, held_out, tested, target, test, embedder.encoder.spec, options)
+    summarise(tested or held_out, "on the target site" if test else "on held-out clips")
     print(f"Report: {out / 'reports' / 'report.html'}" + ("" if options.reproduce else f"\nBundle: {out}"))
 
 
@@ -74,30 +81,59 @@ def _fit(source: list[Clip], embedder: Embedder, options: Namespace) -> _Trained
     fits = {"robust": fit_robust(examples, classes, options.seed)}
     if not shortfall:
         fits["paper"] = fit_paper(plain, classes, splits[plain.clips], options.seed)
-    held_out = {method: Results.held_out(fit, classes, examples, source) for method, fit in fits.items()}
-    return _Trained(source, classes, splits, plain, fits, held_out)
+    return _Trained(source, classes, splits, plain, examples, fits)
 
 
 def _bundle(trained: _Trained, embedder: Embedder, options: Namespace) -> Bundle:
     training = {"method": options.method, "seed": options.seed, "scenario": options.scenario}
     training["clips"] = dict(Counter(clip.label for clip in trained.source))
-    sounds = extras.gate_sounds(embedder, trained.source, trained.plain)
-    ranges = activation_ranges(embedder, trained.source)
-    return assemble(trained.fits[options.method], trained.classes, sounds, embedder.encoder, ranges, training)
+    fit, ranges = trained.fits[options.method], activation_ranges(embedder, trained.source)
+    return assemble(fit, trained.classes, trained.source, trained.plain, embedder, ranges, training)
+
+
+def _results(
+    trained: _Trained, bundle: Bundle | None, target: list[Clip], test: Examples | None, embedder: Embedder, method: str
+) -> tuple[dict[str, Results], dict[str, Results]]:
+    """On held-out clips, and on the target site if there is one: by title, with the bundle's own method first."""
+    classes, examples, source = trained.classes, trained.examples, trained.source
+    held_out: dict[str, Results] = {}
+    tested: dict[str, Results] = {}
+    for name, fit in sorted(trained.fits.items(), key=lambda entry: entry[0] != method):
+        own, on_target = (
+            Results.held_out(fit, classes, examples, source),
+            test and Results.of(fit.rule, classes, test, target),
+        )
+        if bundle and name == method:
+            held_out |= own.by_method(name, decided_held_out(bundle, fit, examples, source, embedder))
+            tested |= on_target.by_method(name, decided(bundle, test, target, embedder)) if test and on_target else {}
+        else:
+            title = _ROBUST_BESIDE_PAPER if name == "robust" else name
+            held_out[title] = own
+            tested |= {title: on_target} if on_target else {}
+    return held_out, tested
+
+
+def _own(methods: dict[str, Results]) -> Results:
+    return next(iter(methods.values()))
 
 
 def _report(
-    folder: Path, trained: _Trained, target: list[Clip], test: Examples | None, encoder: str, options: Namespace
-) -> Results:
-    """Returns the chosen method's results: on the target site if there is one, else on held-out clips."""
+    folder: Path,
+    trained: _Trained,
+    held_out: dict[str, Results],
+    tested: dict[str, Results],
+    target: list[Clip],
+    test: Examples | None,
+    encoder: str,
+    options: Namespace,
+) -> None:
     method, source, classes, fits = options.method, trained.source, trained.classes, trained.fits
-    tested = {name: Results.of(fit.rule, classes, test, target) for name, fit in fits.items()} if test else {}
-    results, splits = tested or trained.held_out, trained.splits.tolist()
+    results, splits = tested or held_out, trained.splits.tolist()
     used = ["train_known" if clip.known else "oe" for clip in source] if method == "robust" else splits
     manifest = [*zip(source, used, strict=True), *as_test(target)]
-    write_reports(folder, fits[method].rule, manifest, trained.held_out[method], tested.get(method))
-    facts = _facts(options, encoder, classes, source, len(results[method].names))
-    write_page(folder / "report.html", facts, _titled(results, method), trained.held_out["robust"], source)
+    write_reports(folder, fits[method].rule, manifest, _own(held_out), tested.get(method))
+    facts = _facts(options, encoder, classes, source, len(_own(results).names))
+    write_page(folder / "report.html", facts, results, held_out.get("robust") or held_out[_ROBUST_BESIDE_PAPER], source)
     if options.ablations:
         plain, paper = trained.plain, fits["paper"]
         judged = test or plain[paper.rows]
@@ -105,7 +141,6 @@ def _report(
     if scenario := published.SCENARIOS.get(options.scenario):
         counts = Counter([*splits, *(split for _, split in as_test(target))])
         compare(folder / "published_comparison.csv", scenario, counts, tested.get("paper"), options.reproduce)
-    return results[method]
 
 
 def _check_destination(out: Path, options: Namespace) -> None:
@@ -129,12 +164,6 @@ def _distinct(clips: list[Clip], embedder: Embedder) -> list[Clip]:
     if len(first) < len(clips):
         log.warning("%d clips repeat another, and are used once", len(clips) - len(first))
     return list(first.values())
-
-
-def _titled(results: dict[str, Results], method: str) -> dict[str, Results]:
-    """The bundle's own method first."""
-    titles = {"robust": "robust" if method == "robust" else "robust, without altered copies", "paper": "paper"}
-    return {titles[name]: results[name] for name in sorted(results, key=lambda name: name != method)}
 
 
 def _facts(options: Namespace, encoder: str, classes: list[str], clips: list[Clip], scored: int) -> dict[str, str]:

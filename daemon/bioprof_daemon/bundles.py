@@ -1,31 +1,108 @@
-"""Which bundle a station should serve."""
+"""Which model a station should serve, and what that expects of each recording."""
 
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
+from bioprof_model import decision
 from bioprof_model.bundle import STARTER, Bundle, located
-from bioprof_model.scorer import Scorer
+from bioprof_model.errors import UsageError
+from bioprof_model.model import UNTRAINED, Model
+from bioprof_model.species.expected import Expected, Place
 
 
-def base_folder(settings: Settings) -> Path:
-    """The bundle that was asked for, else the trainer's, else the starter."""
+def base_folder(settings: Settings) -> Path | None:
+    """The bundle that was asked for, else the trainer's, else the starter; but BirdNET's species need none."""
+    if settings.bundle:
+        return settings.bundle if isinstance(settings.bundle, Path) else None
     trained = settings.state_dir / "bundle"
-    return settings.bundle or (trained if located(trained).exists() else STARTER)
+    if located(trained).exists():
+        return trained
+    return None if settings.names_species or (settings.encoder or "").startswith("birdnet") else STARTER
 
 
-def taught_folder(db: Database, bundle_id: str) -> Path:
-    return db.state_dir / "taught" / bundle_id
+def base_bundle(settings: Settings) -> tuple[Bundle | None, str]:
+    """With the id under which its lessons are kept."""
+    bundle = Bundle.load(folder) if (folder := base_folder(settings)) else None
+    return bundle, bundle.id if bundle else UNTRAINED
 
 
-def current_bundle(settings: Settings, db: Database | None) -> Bundle:
+def current_model(settings: Settings, db: Database | None) -> Model:
     """The base bundle, or what it has been taught to be. Retraining the base starts afresh."""
-    base = Bundle.load(base_folder(settings))
-    taught = db and db.value("SELECT bundle FROM lessons WHERE base = ? AND active ORDER BY id DESC", base.id)
-    return Bundle.load(taught_folder(db, taught)) if db and taught else base
+    bundle, base_id = base_bundle(settings)
+    if db and (taught := lessons.active(db, base_id)):
+        bundle = Bundle.load(lessons.folder(db, taught[0]["bundle"]))
+    placeless = [source.name for source in settings.sources if source.name not in settings.places]
+    if not bundle and placeless and settings.places and not (settings.at or settings.species):
+        raise UsageError(f"the source '{placeless[0]}' has no place; give it an `at`, or set `at` for all sources")
+    options = {name: getattr(settings, name) for name in ("species", "language", "min_score")}
+    return Model.open(bundle, settings.encoder, has_place=bool(settings.at or settings.places), **options)
 
 
-def open_scorer(bundle: Bundle, settings: Settings, workers: int | None = None) -> Scorer:
-    return Scorer.load(
-        bundle, encoder=settings.encoder, device=settings.device, precision=settings.precision, workers=workers
-    )
+def expected_in(recording: Recording, model: Model, settings: Settings) -> Expected | None:
+    """The species of its place and week, or of the whole year if its time is only a guess."""
+    if not model.ranges:
+        return None
+    is_dated = recording.time_source != "mtime" and recording.time_flag != "impossible"
+    day = datetime.fromtimestamp(recording.start + recording.utc_offset_s, UTC).date() if is_dated else None
+    place = settings.places.get(recording.source, settings.at)
+    if not (place or settings.species or model.bundle):
+        raise UsageError(f"the source '{recording.source}' has no place; give --at LAT,LON")
+    return model.expected(place, day)
+
+
+def fingerprint(model: Model, expected: Expected | None) -> str:
+    """Covers all that decides a recording's events, besides what was heard."""
+    language = model.names and model.names.language
+    return short_hash(decision.VERSION, model.id, model.encoder.id, model.min_score, language, expected and expected.id)
+
+
+def remembered(settings: Settings, model: Model) -> dict[str, Any]:
+    """What `as_served` needs, as JSON."""
+    file, from_file = settings.origin
+    paths = {"base": settings.bundle, "species": settings.species}
+    return {name: path and str(path) for name, path in paths.items()} | {
+        "encoder": settings.encoder,
+        "at": settings.at,
+        "places": settings.places,
+        "language": model.names and model.names.language,
+        "min_score": settings.min_score,
+        "file": file,
+        "from_file": sorted(from_file),
+    }
+
+
+def as_served(settings: Settings, db: Database) -> Settings:
+    """`settings`, with the model that the daemon last served wherever they give none.
+
+    A setting that the daemon read from this same file, and that has since been removed from it, stays removed.
+    """
+    served: dict[str, Any] = db.fact("serving") or {}
+    is_same_file, given = served.get("file") == settings.origin[0], settings.model_fields_set
+    removed = served.get("from_file", []) if is_same_file else []
+    base, at, species = served.get("base"), served.get("at"), served.get("species")
+    earlier = {name: served.get(name) for name in ("encoder", "language", "min_score")} | {
+        "bundle": base if base in (None, "none") else Path(base),
+        "at": at and Place(*at),
+        "species": species and Path(species),
+    }
+    listed = {source.name for source in settings.sources} if is_same_file else set()
+    places = {name: Place(*place) for name, place in served.get("places", {}).items() if name not in listed}
+    wanted = _wanted_encoder(settings)
+    if not str(earlier["encoder"]).startswith(wanted):
+        earlier["encoder"] = None
+    if (given & {"at", "species"}) - (settings.origin[1] & set(removed)) or wanted not in ("", "birdnet"):
+        earlier["at"], earlier["species"], places = None, None, {}  # a new place or list takes the place of both
+    inherited = {name: value for name, value in earlier.items() if name not in given and name not in removed}
+    return settings.model_copy(update=inherited).with_places(places)
+
+
+def _wanted_encoder(settings: Settings) -> str:
+    """The kind of encoder that these settings call for by themselves, if they call for one."""
+    if isinstance(settings.bundle, Path):
+        return Bundle.load(settings.bundle).encoder.partition(":")[0]
+    return "birdnet" if settings.names_species else ""

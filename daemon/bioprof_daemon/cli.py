@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,8 +20,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "watch": {"action": "append", "metavar": "DIR", "help": "a folder of recordings; may be repeated"},
     "mic": {"action": "append", "nargs": "?", "const": "", "metavar": "NAME", "help": "a microphone; may be repeated"},
     "stream": {"action": "append", "metavar": "URL", "help": "an RTSP or HTTP stream; may be repeated"},
-    "bundle": {"metavar": "DIR", "help": "default: <state>/bundle if it exists, else the starter"},
-    "encoder": {"metavar": "E", "help": "where the bundle's encoder is on this machine, as KIND:PATH"},
+    "at": {"metavar": "LAT,LON", "help": "name species with BirdNET, as expected at this place; such as 42.48,-76.45"},
+    "species": {"metavar": "FILE", "help": "name the species in this list, in place of those expected at a place"},
+    "language": {"metavar": "CODE", "help": "of species' names, such as de (default: this machine's, else English)"},
+    "min_score": {"metavar": "S", "help": "from 0 to 1 (default: 0.25 for species, and a bundle's own threshold)"},
+    "bundle": {"metavar": "DIR", "help": "or none (default: <state>/bundle if any; else, without --at, the starter)"},
+    "encoder": {"metavar": "E", "help": "where the encoder is on this machine, as KIND:PATH"},
     "device": {"choices": ("auto", "cpu", "cuda")},
     "precision": {"choices": ("auto", "float32"), "help": "auto: the fastest that agrees with float32"},
     "hop_s": {"metavar": "S", "help": "seconds from one window to the next, 1 to 8 (default 8)"},
@@ -30,7 +35,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "metrics_port": {"metavar": "PORT", "help": "for /metrics, /healthz and the review page (default 9750)"},
     "state_dir": {"metavar": "DIR", "help": "where the store, clips and trained bundle are"},
 }
-_ALIASES = {"metrics_port": ["--port"], "hop_s": ["--hop"]}
+_ALIASES = {"metrics_port": ["--port"], "hop_s": ["--hop"], "min_score": ["--threshold"]}
 _MODEL = ("bundle", "encoder", "device")
 
 
@@ -48,7 +53,23 @@ def _settings(options: argparse.Namespace) -> "Settings":
 
     logs.configure()
     flags = {name: value for name in _FLAGS if (value := getattr(options, name, None)) is not None}
-    return load(Settings, options.config, flags)
+    settings = load(Settings, options.config, flags)
+    if (folder := getattr(options, "else_watch", None)) and not settings.sources:
+        folder.mkdir(exist_ok=True)
+        return load(Settings, options.config, flags | {"watch": [str(folder)]})
+    return settings
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
+    """argparse would take the -27.2,151.3 of a southern place for a flag, and a space after the comma for its end."""
+    joined: list[str] = []
+    for word in sys.argv[1:] if arguments is None else arguments:
+        last = joined[-1] if joined else ""
+        if re.match(r"[-+\u2212]?\d", word) and (last == "--at" or re.fullmatch(r"--at=[^, ]+,?", last)):
+            joined[-1] += f"={word}" if last == "--at" else f" {word}"
+        else:
+            joined.append(word)
+    return parser.parse_args(joined)
 
 
 def _daemon(options: argparse.Namespace) -> int | None:
@@ -73,7 +94,8 @@ def daemon_main(arguments: Sequence[str] | None = None) -> None:
     add = _add_settings(parser, *_FLAGS)
     add("--once", action="store_true", help="analyse what is in the folders now, and exit")
     add("--ray", metavar="ADDRESS", help="with --once: share the work among a Ray cluster's workers")
-    options = parser.parse_args(arguments)
+    add("--else-watch", type=Path, help=argparse.SUPPRESS)  # run.sh's folder, for when no source is set
+    options = _parse(parser, arguments)
     _exit(exit_status(parser.prog, lambda: _daemon(options)))
 
 
@@ -103,9 +125,9 @@ def _parser() -> argparse.ArgumentParser:
         add(f"--{name}", action="append", default=[], metavar="NAME", help="may be repeated")
     add("--bundle", dest="by_bundle", metavar="ID", help="the results of this bundle, in place of the current ones")
 
-    add = command(
-        "reanalyse", "reanalyse:run", "score stored recordings with a new bundle", *_MODEL, "precision", "hop_s"
-    )
+    summary = "decide stored recordings again, with another bundle, threshold, place or species list"
+    deciding = ("at", "species", "language", "min_score", *_MODEL, "precision", "hop_s", "channel")
+    add = command("reanalyse", "reanalyse:run", summary, *deciding)
     add("--source", action="append", default=[], metavar="NAME", help="may be repeated")
 
     command("review", "review:review", "serve the review page without the daemon", *_MODEL, "host", "metrics_port")
@@ -122,7 +144,7 @@ def _command(options: argparse.Namespace) -> int | None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    options = _parse(_parser(), arguments)
     _exit(exit_status("bioprof", lambda: _command(options)))
 
 

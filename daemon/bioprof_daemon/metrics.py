@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's values are bounded by the settings or the bundle."""
+"""Prometheus metrics. Every label's values are bounded by the settings or the model."""
 
 import shutil
 import time
@@ -13,11 +13,13 @@ import numpy as np
 import prometheus_client as prometheus
 import structlog
 
-from bioprof_daemon.records import Event
+from bioprof_daemon.records import Decided
 from bioprof_daemon.settings import Folder, Settings
-from bioprof_model.bundle import Bundle
+from bioprof_model.arrays import Floats, logit
+from bioprof_model.decision.species import MIN_SCORE
 from bioprof_model.errors import AudioError
 from bioprof_model.labels import BACKGROUND
+from bioprof_model.model import Model
 
 STATES = {
     "ok": "",
@@ -39,7 +41,8 @@ class Metrics:
         histogram = partial(prometheus.Histogram, namespace="bioprof", registry=registry)
 
         self._windows = counter("windows", "Windows analysed.", ["source", "verdict", "age"])
-        self._detections = counter("detections", "Windows named as a known class.", ["source", "label", "age"])
+        self._detections = counter("detections", "A class heard in a window.", ["source", "label", "age"])
+        self._unknowns = counter("unknowns", "Sounds that no class explains, also beside one.", ["source", "age"])
         self.files = counter("files", "Files analysed to their end.", ["source"])
         self.failed_files = counter("failed_files", "Files that could not be analysed.", ["source", "reason"])
         self.dropped = counter("dropped_audio_seconds", "Live audio that was lost.", ["source", "reason"])
@@ -77,8 +80,8 @@ class Metrics:
 
         self.states: dict[str, str] = {}
         self._sources = [source.name for source in settings.sources]
-        self._labels: set[str] = set()
-        self._recent: dict[str, deque[float]] = {}
+        self._series: set[tuple[str, str, str]] = set()
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_DRIFT_WINDOWS))
         self._start_at_zero(settings)
 
     def set_state(self, source: str, state: str, reason: str = "") -> None:
@@ -92,43 +95,51 @@ class Metrics:
         for name in STATES:
             self._state.labels(source, name).set(name == state)
 
-    def serving(self, bundle: Bundle, device: str, precision: str) -> None:
+    def serving(self, model: Model, labels: dict[str, list[str]], device: str, precision: str) -> None:
+        """`labels` are those that each source is expected to have, whose series start at zero."""
+        bundle = model.bundle
+        method = bundle.training["method"] if bundle else "untrained"
         self._bundle.clear()
-        self._bundle.labels(
-            bundle.id, bundle.encoder.partition(":")[0], bundle.training["method"], version("bioprof")
-        ).set(1)
+        self._bundle.labels(model.id, model.encoder.spec.partition(":")[0], method, version("bioprof")).set(1)
         self._device.clear()
         self._device.labels(device, precision).set(1)
-        self._threshold.set(bundle.rule.threshold)
-        labels = set(bundle.labels) - {BACKGROUND}
-        for source, label, age in product(self._sources, labels | self._labels, _AGES):
-            (self._detections.labels if label in labels else self._detections.remove)(source, label, age)
-        self._labels, self._recent = labels, defaultdict(lambda: deque(maxlen=_DRIFT_WINDOWS))
+        self._threshold.set(
+            bundle.rule.threshold if bundle and not model.min_score else logit(model.min_score or MIN_SCORE)
+        )
+        series = {(name, own, age) for name in labels for own in labels[name] if own != BACKGROUND for age in _AGES}
+        for key in series | self._series:
+            (self._detections.labels if key in series else self._detections.remove)(*key)
+        self._series = series
+        self._recent.clear()
         for source in self._sources:
             self._drift.labels(source).set(0)
 
-    def count(self, windows: Sequence[Event], bundle: Bundle) -> None:
+    def count(self, windows: Sequence[Decided], model: Model) -> None:
         now = time.time()
-        tally = Tally((w.recording.source, w.verdict.kind, _AGES[w.fresh], w.verdict.label) for w in windows)
-        for (source, kind, age, label), count in tally.items():
-            self._windows.labels(source, kind, age).inc(count)
-            if label:
-                self._detections.labels(source, label, age).inc(count)
-        for source in {source for source, *_ in tally}:
+        for source in {window.recording.source for window in windows}:
             own = [window for window in windows if window.recording.source == source]
+            for (kind, age), count in Tally((w.verdict.kind, _AGES[w.fresh]) for w in own).items():
+                self._windows.labels(source, kind, age).inc(count)
+            for key, count in Tally((d.label, _AGES[w.fresh]) for w in own for d in w.verdict.detections).items():
+                self._detections.labels(source, *key).inc(count)
+            for age, count in Tally(_AGES[w.fresh] for w in own for _ in w.verdict.unknowns).items():
+                self._unknowns.labels(source, age).inc(count)
             margins, lags = self._knownness.labels(source), self._lag.labels(source)
-            for window in own:
-                if window.verdict.kind != "background":
-                    margins.observe(window.verdict.knownness - window.verdict.threshold)
-                if window.fresh:
-                    lags.observe(max(0, now - window.start - window.window.duration_s))
+            for recording, window, verdict, fresh, _ in own:
+                if verdict.kind != "background":
+                    margins.observe(verdict.knownness - verdict.threshold)
+                if fresh:
+                    lags.observe(max(0, now - recording.start - window.offset_s - window.duration_s))
             self._level.labels(source).set(own[-1].verdict.level_db)
             self.last_audio.labels(source).set(now)
-            scores = [window.verdict.knownness for window in own if window.verdict.kind != "background"]
-            recent = self._recent[source]
-            recent.extend(np.interp(scores, bundle.calibration, np.linspace(0, 1, len(bundle.calibration))))
-            if len(recent) >= _DRIFT_MIN_WINDOWS:  # calibration's own windows rank at a half, on average
-                self._drift.labels(source).set(max(0, 1 - 2 * sum(recent) / len(recent)))
+            if model.bundle and not model.ranges:  # BirdNET's own scores have no calibration to drift from
+                self._count_drift(source, [w.verdict.knownness for w in own if w.events], model.bundle.calibration)
+
+    def _count_drift(self, source: str, scores: list[float], calibration: Floats) -> None:
+        recent = self._recent[source]
+        recent.extend(np.interp(scores, calibration, np.linspace(0, 1, len(calibration))))
+        if len(recent) >= _DRIFT_MIN_WINDOWS:  # calibration's own windows rank at a half, on average
+            self._drift.labels(source).set(max(0, 1 - 2 * sum(recent) / len(recent)))
 
     def _start_at_zero(self, settings: Settings) -> None:
         """A series that first appears at 1 shows no increase."""
@@ -141,6 +152,7 @@ class Metrics:
                 metric.labels(source.name)
             for verdict, age in product(("known", "unknown", "background"), _AGES):
                 self._windows.labels(source.name, verdict, age)
+                self._unknowns.labels(source.name, age)
             for kind in ("unknown", "new_sound"):
                 self.alerts.labels(source.name, kind)
             for reason in AudioError.KINDS if is_folder else ("gone", "overrun", "overload"):

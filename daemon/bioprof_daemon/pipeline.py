@@ -12,8 +12,9 @@ from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Item, Slice
 from bioprof_daemon.writer import Writer
+from bioprof_model.heard import Heard
 from bioprof_model.machine import cores
-from bioprof_model.scorer import Scorer, Verdict
+from bioprof_model.scorer import Scorer, start_hearing
 
 _LINGER_S = 0.02
 
@@ -23,14 +24,14 @@ _MAX_UNSTORED = 3
 class _Started(NamedTuple):
     items: Sequence[Item]
     scorer: Scorer
-    wait: Callable[[], list[Verdict]]
+    wait: Callable[[], Heard] | None
     began: float
 
 
 class _Scored(NamedTuple):
     items: Sequence[Item]
     scorer: Scorer
-    verdicts: list[Verdict]
+    heard: Heard | None
 
 
 class Serves(Protocol):
@@ -57,7 +58,8 @@ class Pipeline:
             scorer, began = self._serving.scorer, time.monotonic()
             windows = [window for item in items if isinstance(item, Slice) for window in item.windows]
             with self._health.working("inference"):
-                self._started.put(_Started(items, scorer, scorer.start(windows) if windows else list, began))
+                wait = start_hearing(scorer.runtime, windows) if windows else None
+                self._started.put(_Started(items, scorer, wait, began))
         self._started.put(None)
 
     def _size(self) -> int:
@@ -68,11 +70,11 @@ class Pipeline:
     def _collect(self) -> None:
         while started := self._started.get():
             with self._health.working("inference"):
-                verdicts = started.wait()
-            if verdicts:
+                heard = started.wait() if started.wait else None
+            if heard:
                 self._metrics.inference.observe(time.monotonic() - started.began)
             self._places.release()
-            self._scored.put(_Scored(started.items, started.scorer, verdicts))
+            self._scored.put(_Scored(started.items, started.scorer, heard))
             del started  # an idle daemon holds no audio, nor a replaced encoder
         self._scored.put(None)
 
@@ -87,7 +89,7 @@ class Pipeline:
         for scorer, group in groupby(filter(None, waiting), lambda scored: scored.scorer):
             batches = list(group)
             items = [item for batch in batches for item in batch.items]
-            verdicts = [verdict for batch in batches for verdict in batch.verdicts]
+            heard = [batch.heard for batch in batches if batch.heard]
             with self._health.working("storing events"):
-                self._writer.write(items, verdicts, scorer.bundle, scorer.runtime.encoder)
+                self._writer.write(items, Heard.join(heard) if heard else None, scorer.model)
         return waiting[-1] is not None

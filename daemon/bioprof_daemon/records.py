@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from bioprof_model.audio.windows import Window
-from bioprof_model.scorer import Verdict
+from bioprof_model.decision import Detection, Unknown, Verdict
 
 Outcome: TypeAlias = Literal["reading", "done", "failed", "live"]
 
@@ -39,7 +39,6 @@ class Recording:
     head: str = ""
     mark_bytes: int = 0
     mark: str = ""
-    run: str = ""
     replaces: str | None = None
 
 
@@ -79,25 +78,45 @@ Item: TypeAlias = Note | Slice | Gap
 
 @dataclass(slots=True)
 class Event:
-    """A scored window. Those that are background are counted, but not stored."""
+    """A detection or an unknown, on its way to the store."""
+
+    recording: Recording
+    window: int
+    channel: int
+    place: int
+    """Among its window's events."""
+    found: Detection | Unknown
+    fresh: bool = False
+    group: int | None = None
+    likeness: float | None = None
+    """Its similarity to its group."""
+    clip: str | None = None
+    speech: bool = False
+    """Whether its clip was withheld for holding speech."""
+
+    @classmethod
+    def all_of(cls, recording: Recording, window: int, verdict: Verdict, fresh: bool = False) -> list["Event"]:
+        findings: list[Detection | Unknown] = [*verdict.detections, *verdict.unknowns]
+        return [cls(recording, window, verdict.channel, place, found, fresh) for place, found in enumerate(findings)]
+
+    @property
+    def id(self) -> str:
+        key = self.recording.replaces or self.recording.key
+        return short_hash(key, self.window, self.channel, *[self.place] * (self.place > 0))
+
+    @property
+    def start(self) -> float:
+        return self.recording.start + self.found.offset_s
+
+
+class Decided(NamedTuple):
+    """A window that has been decided, while its audio is still in memory."""
 
     recording: Recording
     window: Window
     verdict: Verdict
     fresh: bool
-    group: int | None = None
-    likeness: float = 0
-    """Its similarity to its group."""
-    speech: bool = False
-    """Whether its clip was withheld for holding speech."""
-
-    @property
-    def id(self) -> str:
-        return short_hash(self.recording.key, self.window.index, self.window.channel)
-
-    @property
-    def start(self) -> float:
-        return self.recording.start + self.window.offset_s
+    events: list[Event]
 
 
 def short_hash(*parts: object) -> str:

@@ -1,37 +1,47 @@
-"""Serving a bundle, and changing it without a restart."""
+"""Serving a model, and changing its bundle without a restart."""
 
 import threading
 
 import numpy as np
 import structlog
 
-from bioprof_daemon.bundles import base_folder, current_bundle, open_scorer
+from bioprof_daemon.bundles import base_folder, current_model, remembered
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.patience import if_room
 from bioprof_model.audio import SAMPLE_RATE
-from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER, Bundle
+from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER
+from bioprof_model.encoders import BirdNET
+from bioprof_model.encoders.birdnet_files import TERMS
 from bioprof_model.errors import BioprofError
+from bioprof_model.model import Model
 from bioprof_model.scorer import Scorer
 
 _POLL_S = 1
 _log = structlog.get_logger()
 
 
-def announce(bundle: Bundle, settings: Settings, db: Database, metrics: Metrics, device: str, precision: str) -> None:
-    metrics.serving(bundle, device, precision)
-    _log.info("serving", bundle=bundle.id, labels=", ".join(bundle.labels), device=device, precision=precision)
-    if base_folder(settings) == STARTER and "taught_from" not in bundle.training:
+def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, device: str, precision: str) -> None:
+    """In the log, the metrics and the store."""
+    trained = list(model.bundle.labels if model.bundle else ())
+    by_source = {source.name: model.species_at(source.at or settings.at) for source in settings.sources}
+    species = sorted({label for labels in by_source.values() for label in labels})
+    metrics.serving(model, {source: trained + labels for source, labels in by_source.items()}, device, precision)
+    if isinstance(model.encoder, BirdNET):
+        _log.info(TERMS)
+    named = {"species": len(species), "language": model.names.language} if model.ranges and model.names else {}
+    _log.info("serving", bundle=model.id, labels=", ".join(trained), **named, device=device, precision=precision)
+    if base_folder(settings) == STARTER:
         _log.info(
-            "this is the starter bundle: it knows everyday noise, and reports birds and all else as unknown. "
-            "Name sounds on the review page, or train your own with `bioprof-train --data DIR`"
+            "this is the starter bundle: it knows everyday noise, and reports birds as unknown. For species names, add "
+            "--at LAT,LON. You can also name sounds on the review page, or train with `bioprof-train --data DIR`"
         )
-    facts = {"bundle": bundle.id, "labels": bundle.labels, "base": settings.bundle and str(settings.bundle)}
-    facts["base_id"] = db.value("SELECT base FROM lessons WHERE active AND bundle = ?", bundle.id) or bundle.id
+    facts = {"bundle": model.id, "labels": trained + species, "base_id": lessons.base_of(db, model.id)}
     with if_room():
-        db.set_fact("serving", facts | {"encoder": settings.encoder, "device": f"{device} {precision}"})
+        db.set_fact("serving", facts | remembered(settings, model) | {"device": f"{device} {precision}"})
 
 
 class Serving:
@@ -39,7 +49,7 @@ class Serving:
         self._settings, self._db, self._metrics, self._workers = settings, db, metrics, workers
         self.reload_asked = threading.Event()
         self._seen = self._state()
-        self._serve(open_scorer(current_bundle(settings, db), settings, workers))
+        self._serve(self._open(current_model(settings, db)))
 
     def watch(self, health: Health) -> None:
         while not health.stopping.is_set():
@@ -49,38 +59,42 @@ class Serving:
                 self._seen = state
                 self._reload()
 
+    def _open(self, model: Model) -> Scorer:
+        return Scorer(model, model.open_runtime(self._settings.device, self._settings.precision, self._workers))
+
     def _reload(self) -> None:
-        """The old bundle goes on scoring until the new one has scored a window."""
+        """The old model goes on scoring until the new one has scored a window."""
         old = self.scorer
         try:
-            bundle = current_bundle(self._settings, self._db)
-            if bundle.id == old.bundle.id:
+            model = current_model(self._settings, self._db)
+            if model.id == old.model.id:
                 return
-            if base_folder(self._settings) == STARTER and self._base != STARTER:
-                raise BioprofError(f"{self._base} has gone; put a bundle back, or restart to serve the starter")
-            same_runtime = bundle.embedding_id == old.bundle.embedding_id and (
-                old.runtime.device == "cuda" or np.array_equal(bundle.ranges, old.bundle.ranges)  # type: ignore[arg-type]
+            if base_folder(self._settings) in (STARTER, None) and base_folder(self._settings) != self._base:
+                raise BioprofError(f"{self._base} has gone; put a bundle back, or restart to do without")
+            (precision, ranges), (old_precision, old_ranges) = (own.allowed("auto") for own in (model, old.model))
+            same_runtime = (model.encoder.id, precision) == (old.model.encoder.id, old_precision) and (
+                old.runtime.device == "cuda" or np.array_equal(ranges, old_ranges)  # type: ignore[arg-type]
             )
-            scorer = Scorer(bundle, old.runtime) if same_runtime else open_scorer(bundle, self._settings, self._workers)
-            bundle.rule(bundle.memory.embeddings[:1])
-            if not same_runtime:
-                scorer.score_array(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
+            scorer = Scorer(model, old.runtime) if same_runtime else self._open(model)
+            if model.bundle:
+                model.bundle.rule(model.bundle.memory.embeddings[:1])
+                if not same_runtime:
+                    scorer.score_array(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
         except Exception as error:  # whatever is wrong with it, the station must go on
-            _log.error("new bundle refused; keeping the old one", bundle=old.bundle.id, reason=str(error))
+            _log.error("new bundle refused; keeping the old one", bundle=old.model.id, reason=str(error))
             self._metrics.reloads.labels("refused").inc()
         else:
             self._serve(scorer)
             self._metrics.reloads.labels("loaded").inc()
 
     def _serve(self, scorer: Scorer) -> None:
-        self.scorer, self._base = scorer, base_folder(self._settings)
-        runtime = scorer.runtime
-        announce(scorer.bundle, self._settings, self._db, self._metrics, runtime.device, runtime.precision)
+        self.scorer, self._base, runtime = scorer, base_folder(self._settings), scorer.runtime
+        announce(scorer.model, self._settings, self._db, self._metrics, runtime.device, runtime.precision)
 
     def _state(self) -> object:
         try:
-            stats = [(base_folder(self._settings) / name).stat() for name in (MANIFEST, ARRAYS)]
+            folder = base_folder(self._settings)
+            stats = [(folder / name).stat() for name in (MANIFEST, ARRAYS)] if folder else []
         except OSError:
             stats = []
-        lessons = self._db.value("SELECT group_concat(id) FROM lessons WHERE active")
-        return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats], lessons
+        return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats], lessons.state(self._db)

@@ -5,17 +5,28 @@ import re
 import socket
 from collections import Counter
 from datetime import timedelta, timezone, tzinfo
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import tzlocal
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    model_validator,
+)
 from pydantic_settings import NoDecode, SettingsConfigDict
 
 from bioprof_model.audio.windows import parse_channel
-from bioprof_model.config import SharedSettings, UserPath
+from bioprof_model.config import SharedSettings, UserPath, user_path
 from bioprof_model.files import printable
+from bioprof_model.species.expected import Place, parse_place
 
 
 def zone(name: str | None) -> tzinfo:
@@ -60,10 +71,19 @@ def _listed(field: str | None = None) -> BeforeValidator:
     return BeforeValidator(convert)
 
 
+def _is_none(value: object) -> bool:
+    return str(value).strip().lower() == "none"
+
+
+def _bundle(value: object) -> object:
+    return "none" if _is_none(value) else user_path(value)
+
+
 ChannelSetting = Annotated[Literal["mix", "each"] | int, BeforeValidator(parse_channel)]
 Name = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 Zone = Annotated[str, AfterValidator(_valid_zone)]
 Seconds = Annotated[float, Field(ge=0, le=366 * 86400)]
+At = Annotated[Place | None, NoDecode, BeforeValidator(lambda value: None if _is_none(value) else parse_place(value))]
 Megabytes = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -73,6 +93,7 @@ class Source(BaseModel):
     name: Name = Field(default="", max_length=100)
     channel: ChannelSetting = "mix"
     timezone: Zone | None = None
+    at: At = None
 
     @property
     def default_name(self) -> str:
@@ -118,7 +139,11 @@ class Settings(SharedSettings):
     unfinished_s: Seconds = 20
     fresh_s: Seconds = 3600
 
-    bundle: UserPath | None = None
+    at: At = None
+    species: UserPath | None = None
+    language: Name | None = None
+    min_score: float | None = Field(None, gt=0, lt=1)
+    bundle: Annotated[Literal["none"] | Path, BeforeValidator(_bundle)] | None = None
     encoder: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
@@ -133,14 +158,31 @@ class Settings(SharedSettings):
     mqtt: Annotated[SecretStr, _url("mqtt", "mqtts")] | None = None
     notify: Annotated[list[SecretStr], NoDecode, _listed()] = Field(default_factory=list)
 
-    embeddings_mb: Megabytes = 500
+    embeddings_mb: Megabytes | None = None
     clips_mb: Megabytes = 1000
     min_free_mb: Megabytes = 500
     save_speech: bool = False
 
+    _earlier_places: dict[str, Place] = PrivateAttr(default_factory=dict)
+
     @property
     def sources(self) -> list[Source]:
         return [*self.watch, *self.mic, *self.stream]
+
+    @property
+    def places(self) -> dict[str, Place]:
+        """Of the sources that have one of their own, by name."""
+        return self._earlier_places | {source.name: source.at for source in self.sources if source.at}
+
+    @property
+    def names_species(self) -> bool:
+        return bool(self.at or self.places or self.species)
+
+    def with_places(self, places: dict[str, Place]) -> Self:
+        """For sources that these settings don't have."""
+        copy = self.model_copy()
+        copy._earlier_places = places
+        return copy
 
     @model_validator(mode="after")
     def _complete_sources(self) -> Self:
@@ -152,6 +194,7 @@ class Settings(SharedSettings):
         for source in self.sources:
             for setting in {"channel", "timezone"} - source.model_fields_set:
                 setattr(source, setting, getattr(self, setting))
+                source.model_fields_set.discard(setting)
             number = 1
             while not source.name:
                 name = source.default_name + (f"-{number}" if number > 1 else "")

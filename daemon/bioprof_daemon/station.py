@@ -13,8 +13,7 @@ from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.janitor import Janitor
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.outputs.wiring import open_outputs
-from bioprof_daemon.pipeline import Pipeline
-from bioprof_daemon.serving import Serving
+from bioprof_daemon.pipeline import Pipeline, Serves
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.reader import Reader
@@ -40,7 +39,7 @@ class Station:
         self._running = False
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, print_replays: bool = False) -> Iterator[None]:
         # Python's default lets a busy thread keep the others from the interpreter for 5 ms at a time.
         sys.setswitchinterval(0.0005)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -50,7 +49,8 @@ class Station:
             stack.enter_context(self.db.analysing())
             patiently(self.db.prepare, self.health)
             self.writer = Writer(self.db, self.settings, self.health, self.metrics)
-            self.writer.listeners = stack.enter_context(open_outputs(self.settings, self.db, self.health, self.metrics))
+            outputs = open_outputs(self.settings, self.db, self.health, self.metrics, print_replays)
+            self.writer.listeners = stack.enter_context(outputs)
             janitor = Janitor(self.db, self.settings)
             thread = self.health.spawn("janitor", lambda: janitor.run(self.health))
             try:
@@ -65,12 +65,12 @@ class Station:
             raise self.health.failure
 
     @contextmanager
-    def analysing(self, serving: Serving, live_sources: int = 0, run: str = "") -> Iterator[tuple[Inbox, Schedule]]:
+    def analysing(self, serving: Serves, live_sources: int = 0) -> Iterator[tuple[Inbox, Schedule]]:
         """Yields the ways in, for live audio and for files. At the end, what is already in the encoder is stored."""
         inbox = Inbox(2 * serving.scorer.runtime.batch_size, live_sources)
         pipeline = Pipeline(inbox, serving, self.writer, self.health, self.metrics, live=live_sources > 0)
         self.now_running()
-        yield inbox, Schedule(Reader(self.settings, self.db, self.metrics, run), inbox, self.health)
+        yield inbox, Schedule(Reader(self.settings, self.db, self.metrics), inbox, self.health)
         self.health.stopping.set()
         inbox.refuse_files()
         inbox.close()

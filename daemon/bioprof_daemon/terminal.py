@@ -5,10 +5,15 @@ from typing import Any
 
 def readable(event: dict[str, Any]) -> str:
     """One line for a terminal. Control characters in a name can't move the cursor."""
-    what = event.get("label") or f"unknown (group {event['group']}, nearest {event['nearest']})"
-    what += f" + {event['also']}" if event["also"] else ""
+    if event.get("label"):
+        what = f"{event['label']} {event['score']:.2f}"
+    else:
+        hint = (
+            f"; BirdNET suggests {event['suggestion']}, {event['suggestion_score']:.2f}" if event["suggestion"] else ""
+        )
+        what = f"unknown (group {event['group']}{hint})"
     where = f"{event['file']} at {event['offset_s']:g} s" if event["file"] else event["source"]
-    return harmless(f"{event['start']}  {what}  {event['knownness']:+.1f}  {where}")
+    return harmless(f"{event['start']}  {what}  {where}")
 
 
 def harmless(text: str) -> str:

@@ -1,40 +1,48 @@
-"""From a batch's verdicts to one transaction: events, embeddings, groups, clips, alerts and progress together."""
+"""From what was heard in a batch to one transaction: that, its events, groups, clips, alerts and progress together."""
 
+import math
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import structlog
 
+from bioprof_daemon.bundles import expected_in, fingerprint
 from bioprof_daemon.enrich.alerts import Alerts
+from bioprof_daemon.enrich.backgrounds import Backgrounds
 from bioprof_daemon.enrich.clips import Clips
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Event, Item, Note, Slice
+from bioprof_daemon.records import Decided, Event, Item, Note, Recording, Slice
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import alerts, clips, events, progress, recordings
+from bioprof_daemon.store import alerts, clips, events, labels, progress, recordings, spaces
+from bioprof_daemon.store import heard as heard_table
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.frames import Frame
 from bioprof_daemon.store.patience import patiently
+from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.arrays import Floats
-from bioprof_model.bundle import Bundle
-from bioprof_model.encoders import Encoder
-from bioprof_model.scorer import Verdict
+from bioprof_model.audio.profile import FLAT_DBFS
+from bioprof_model.decision import Stretch, Unknown, context_after, decide
+from bioprof_model.decision.species import CONTEXT_S
+from bioprof_model.heard import Heard
+from bioprof_model.model import Model
 
-_FLAT_DBFS = -90
+_CONTEXTS_HELD = 64
 _log = structlog.get_logger()
 
 
 class _Batch(NamedTuple):
+    heard: Heard
+    stretches: list[tuple[Recording, Stretch]]
+    windows: list[Decided]
     events: list[Event]
-    flat: list[Event]
-    """The windows without a signal, background or not."""
-    embeddings: Floats
     directions: Floats
-    clips: dict[int, clips.Saved]
-    """By their events' places."""
+    """Each event's."""
+    clips: list[clips.Saved]
     alerts: list[tuple[str, Event]]
 
 
@@ -43,55 +51,107 @@ class Writer:
         self._db, self._settings, self._health, self._metrics = db, settings, health, metrics
         self._clips, self._alerts = Clips(db, settings), Alerts(db, settings.alert_cooldown_s)
         self._embedding_id = ""
-        self._frame: Frame
+        self._space: EmbeddingSpace
         self._groups: Groups
+        self._backgrounds: Backgrounds
+        self._contexts: dict[str, Heard] = {}
+        """By key: the last windows of the recordings that were met last."""
         self.listeners: list[Callable[[], None]] = []
 
-    def write(self, items: Sequence[Item], verdicts: Sequence[Verdict], bundle: Bundle, encoder: Encoder) -> None:
-        """`verdicts` has one for each window of the slices among `items`."""
-        if bundle.embedding_id != self._embedding_id:
-            self._frame = patiently(lambda: Frame.of(self._db, bundle), self._health)
-            self._groups = Groups(self._db, self._frame, encoder.suggest)
-            self._embedding_id = bundle.embedding_id
-        places = [(item, window) for item in items if isinstance(item, Slice) for window in item.windows]
-        scored = [Event(i.recording, w, verdict, i.fresh) for (i, w), verdict in zip(places, verdicts, strict=True)]
-        batch = self._enrich(scored)
-        patiently(lambda: self._commit(items, batch, bundle.id), self._health)
-        self._groups.saved()
-        self._metrics.count(scored, bundle)
-        for kind, event in batch.alerts:
-            self._metrics.alerts.labels(event.recording.source, kind).inc()
-            _log.info("alert", kind=kind, source=event.recording.source, group=event.group, id=event.id)
+    def write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
+        """`heard` has a row for each window of the slices among `items`."""
+        batch = self._decide([item for item in items if isinstance(item, Slice)], heard, model) if heard else None
+        patiently(lambda: self._commit(items, batch, model), self._health)
+        if batch:
+            self._groups.saved()
+            self._backgrounds.saved()
+            self._alerts.saved()
+            self._metrics.count(batch.windows, model)
+            for kind, event in batch.alerts:
+                self._metrics.alerts.labels(event.recording.source, kind).inc()
+                _log.info("alert", kind=kind, source=event.recording.source, group=event.group, id=event.id)
         for tell in (*self.listeners, *(item.stored for item in items if isinstance(item, Note) and item.stored)):
             tell()
 
-    def _enrich(self, scored: list[Event]) -> _Batch:
-        sounds = [event for event in scored if event.verdict.kind != "background"]
-        embeddings = np.array([event.verdict.embedding for event in sounds]).reshape(-1, len(self._frame.space.mean))
-        directions, raised = self._frame.directions(embeddings), []
-        for event, direction in zip(sounds, directions, strict=True):
-            if event.verdict.kind == "unknown":
-                event.group, event.likeness, size = self._groups.add(direction)
-                if kind := self._alerts.consider(event, size, time.time()):
-                    raised.append((kind, event))
-        flat = [event for event in scored if event.verdict.level_db < _FLAT_DBFS]
-        return _Batch(sounds, flat, embeddings, directions, self._clips.save(sounds), raised)
+    def _decide(self, slices: list[Slice], heard: Heard, model: Model) -> _Batch:
+        if model.encoder.id != self._embedding_id:
+            self._space = patiently(lambda: EmbeddingSpace.of(self._db, model, heard.layout), self._health)
+            self._groups = Groups(self._db, self._space)
+            self._backgrounds, self._contexts = Backgrounds(self._db, self._space), {}
+            self._embedding_id = model.encoder.id
+        stretches = self._stretches(slices, heard, model)
+        verdicts, windows = iter(decide([stretch for _, stretch in stretches], model)), []
+        for item in slices:
+            for window, verdict in zip(item.windows, verdicts, strict=False):
+                own = Event.all_of(item.recording, window.index, verdict, item.fresh)
+                windows.append(Decided(item.recording, window, verdict, item.fresh, own))
+        found = [event for window in windows for event in window.events]
+        embeddings = np.array([event.found.embedding for event in found]).reshape(-1, heard.layout.dimensions)
+        directions = self._space.directions(embeddings)
+        raised = self._group(windows, self._space.directions(heard.embeddings[:, 0]), directions)
+        return _Batch(heard, stretches, windows, found, directions, self._clips.save(windows), raised)
 
-    def _commit(self, items: Sequence[Item], batch: _Batch, bundle_id: str) -> None:
+    def _stretches(self, slices: list[Slice], heard: Heard, model: Model) -> list[tuple[Recording, Stretch]]:
+        self._contexts = dict(list(self._contexts.items())[-_CONTEXTS_HELD:])  # all of these have been stored
+        stretches, done = [], 0
+        for key, run in groupby(slices, lambda item: item.recording.key):
+            own = list(run)
+            recording, first, count = own[0].recording, own[0].windows[0].index, sum(len(item.windows) for item in own)
+            expected = expected_in(recording, model, self._settings)
+            before = self._context(recording, first) if expected else None
+            stretches.append((recording, stretch := Stretch(heard[done : done + count], before, expected)))
+            if expected:
+                self._contexts[key] = context_after(stretch)
+            done += count
+        return stretches
+
+    def _context(self, recording: Recording, first: int) -> Heard | None:
+        """The windows before number `first`. After a restart they come from the store, and are the same."""
+        held = self._contexts.pop(recording.key, None)
+        if not first or (held and held.records["index"][-1] == first - 1):
+            return held if first else None
+        reach = math.ceil(CONTEXT_S / recording.hop_s) + 1
+        return heard_table.between(self._db, recording.key, first - reach, first, self._space)
+
+    def _group(self, windows: list[Decided], wholes: Floats, directions: Floats) -> list[tuple[str, Event]]:
+        """Give each unknown its group. Returns the alerts that they raise."""
+        raised, each = [], iter(directions)
+        for window, whole in zip(windows, wholes, strict=True):
+            for event, direction in zip(window.events, each, strict=False):
+                if isinstance(event.found, Unknown):
+                    event.group, event.likeness = self._groups.add(self._backgrounds.standing_out(event, direction))
+                    if kind := self._alerts.consider(event, time.time()):
+                        raised.append((kind, event))
+            if window.verdict.level_db >= FLAT_DBFS:
+                self._backgrounds.add(window.recording, whole)
+        return raised
+
+    def _commit(self, items: Sequence[Item], batch: _Batch | None, model: Model) -> None:
         with self._db.transaction() as connection:
-            rows, later = progress.save(connection, items)
-            flat = ((rows[event.recording.key].id, event.window.index) for event in batch.flat)
-            connection.executemany("INSERT OR IGNORE INTO flat_windows VALUES (?, ?)", flat)
-            self._groups.save(connection)
-            for event in batch.events:
-                event.group = event.group and self._groups.current(event.group)
-            numbers = events.insert(connection, batch.events, rows, bundle_id)
-            if batch.events and self._settings.embeddings_mb:
-                self._frame.insert(connection, numbers, batch.embeddings, batch.directions)
-            self._groups.name(connection)
-            for place, clip in batch.clips.items():
-                clips.insert(connection, numbers[place], batch.events[place], clip)
-            for kind, event in batch.alerts:
-                alerts.insert(connection, kind, event)
+            ids, later = progress.save(connection, items)
+            if batch:
+                self._store(connection, batch, ids, model)
             for note in later:
                 recordings.save(connection, note)
+                if note.recording.replaces and note.recording.outcome == "done":
+                    recordings.take_over(connection, note.recording, model.id)
+            labels.attach_where_any(connection, [item.recording.key for item in items if isinstance(item, Note)])
+
+    def _store(self, connection: sqlite3.Connection, batch: _Batch, ids: dict[str, int], model: Model) -> None:
+        heard_table.insert(connection, [ids[own.recording.key] for own in batch.windows], batch.heard, self._space)
+        flat = [window for window in batch.windows if window.verdict.level_db < FLAT_DBFS]
+        recordings.mark_flat(connection, ((ids[own.recording.key], own.window.index) for own in flat))
+        decided = (
+            (ids[recording.key], fingerprint(model, stretch.expected), not stretch.heard.records["index"][0])
+            for recording, stretch in batch.stretches
+        )
+        recordings.decided(connection, decided)
+        self._backgrounds.save(connection)
+        self._groups.save(connection)
+        for event in batch.events:
+            event.group = event.group and self._groups.current(event.group)
+        numbers = events.insert(connection, batch.events, ids, model.id)
+        spaces.insert_sketches(connection, self._space, numbers, batch.directions)
+        clips.insert(connection, batch.clips, ids)
+        for kind, event in batch.alerts:
+            alerts.insert(connection, kind, event)

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cache, partial
 from itertools import cycle, islice
-from pathlib import Path
 
 import numpy as np
 
-from bioprof_daemon.bundles import base_folder, current_bundle, open_scorer
+from bioprof_daemon.bundles import base_folder, current_model
 from bioprof_daemon.metrics import STATES
 from bioprof_daemon.outputs.mqtt import broker_address
 from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
@@ -25,11 +24,13 @@ from bioprof_daemon.terminal import harmless
 from bioprof_daemon.web import listen
 from bioprof_model.audio import SAMPLE_RATE, synthetic
 from bioprof_model.audio.windows import Window, cut
-from bioprof_model.bundle import STARTER, Bundle
+from bioprof_model.bundle import STARTER
 from bioprof_model.encoders.agreement import probe
+from bioprof_model.encoders.runtime import Runtime
 from bioprof_model.errors import BioprofError
 from bioprof_model.machine import has_cuda
-from bioprof_model.scorer import Scorer
+from bioprof_model.model import Model
+from bioprof_model.scorer import hear
 
 _LISTEN_S, _TIMING_S = 1, 2
 _HEADROOM = 0.7
@@ -90,28 +91,38 @@ def _model(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     """Each step needs the one before it."""
 
     @cache
-    def served() -> Bundle:
+    def served() -> Model:
         has_store = Database(settings.state_dir).path.exists()
-        return current_bundle(settings, Database.existing(settings.state_dir) if has_store else None)
+        return current_model(settings, Database.existing(settings.state_dir) if has_store else None)
 
-    yield "bundle", lambda: _bundle(served(), base_folder(settings))
-    yield "encoder", lambda: served().open_encoder(settings.encoder).spec
-    yield "device", lambda: _device(open_scorer(served(), settings), settings)
-
-
-def _bundle(bundle: Bundle, folder: Path) -> str:
-    return f"{bundle.id} ({'the starter' if folder == STARTER else folder}): {', '.join(bundle.labels)}"
+    yield "bundle", lambda: _bundle(served(), settings)
+    yield "encoder", lambda: served().encoder.spec
+    if settings.names_species:
+        yield "species", lambda: _species(served(), settings)
+    yield "device", lambda: _device(served().open_runtime(settings.device, settings.precision), settings)
 
 
-def _device(scorer: Scorer, settings: Settings) -> str:
-    windows, size = cycle([Window(audio, SAMPLE_RATE) for audio in probe()]), scorer.runtime.batch_size
-    list(scorer.score(islice(windows, size)))
+def _bundle(model: Model, settings: Settings) -> str:
+    if not model.bundle:
+        return "none; BirdNET names species by itself"
+    folder = base_folder(settings) or "taught"
+    return f"{model.id} ({'the starter' if folder == STARTER else folder}): {', '.join(model.bundle.labels)}"
+
+
+def _species(model: Model, settings: Settings) -> str:
+    species = {label for place in (settings.at, *settings.places.values()) for label in model.species_at(place)}
+    return f"{len(species)} expected over the year, named in {model.names and model.names.language}"
+
+
+def _device(runtime: Runtime, settings: Settings) -> str:
+    windows, size = cycle([Window(audio, SAMPLE_RATE) for audio in probe()]), runtime.batch_size
+    runtime.hear(list(islice(windows, size)))
     began, done = time.perf_counter(), 0
     while time.perf_counter() - began < _TIMING_S:
-        done += len(list(scorer.score(islice(windows, 2 * size))))
+        done += sum(map(len, hear(runtime, islice(windows, 2 * size))))
     rate = done / (time.perf_counter() - began)
     capacity, wanted = int(_HEADROOM * rate * settings.hop_s), len(settings.mic) + len(settings.stream)
-    text = f"{scorer.runtime.device} {scorer.runtime.precision}, {rate:.1f} windows a second"
+    text = f"{runtime.device} {runtime.precision}, {rate:.1f} windows a second"
     text += f": keeps up with {capacity} live sources"
     if capacity < wanted:
         raise BioprofError(f"{text}, not {wanted}; use fewer, a longer hop, a smaller encoder or a GPU")

@@ -1,5 +1,6 @@
 """bioprof export."""
 
+import difflib
 import math
 import sys
 from argparse import Namespace
@@ -9,9 +10,10 @@ from pathlib import Path
 from typing import TextIO
 
 from bioprof_daemon.outputs import effort, exports
-from bioprof_daemon.outputs.selection import Row, Selection, bouts
+from bioprof_daemon.outputs.bouts import Row, bouts, exported
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.selection import Selection, present
 from bioprof_model.audio import SUFFIXES
 from bioprof_model.errors import UsageError
 from bioprof_model.files import replacing
@@ -35,12 +37,13 @@ def run(settings: Settings, options: Namespace) -> None:
         print(f"{export_clips(db, out)} labelled clips are in {out}; train on them with `bioprof-train --data {out}`")
         return
     selection = _selection(db, settings, options)
+    rows: Iterable[Row]
     if options.effort or kind == "effort":
         if kind in _ANNOTATIONS or options.label or options.bouts:
             raise UsageError("effort is a CSV or Parquet table of all listening; leave out --label and --bouts")
         rows, columns = effort.effort(db, selection), effort.COLUMNS
     else:
-        rows, columns = selection.events(db, kind in _ANNOTATIONS), exports.EVENT_COLUMNS
+        rows, columns = map(exported, selection.events(db, kind in _ANNOTATIONS)), exports.EVENT_COLUMNS
         rows = bouts(rows, kind in _ANNOTATIONS) if options.bouts else rows
     if kind == "parquet":
         with replacing(out) as draft:
@@ -62,17 +65,13 @@ def _selection(db: Database, settings: Settings, options: Namespace) -> Selectio
         return parsed.replace(tzinfo=parsed.tzinfo or zone(settings.timezone)).timestamp() if parsed else default
 
     # A misspelt name would give an empty table, which reads as "nothing was heard".
-    served = [*(db.fact("serving") or {}).get("labels", []), "unknown"]
-    stored: tuple[tuple[str, list[str], str, list[str]], ...] = (
-        ("source", options.source, "SELECT DISTINCT source FROM recordings", []),
-        ("recorder", options.recorder, "SELECT DISTINCT recorder FROM recordings", []),
-        ("label", options.label, "SELECT DISTINCT label FROM activity WHERE label > ''", served),
-        ("bundle", [options.by_bundle] if options.by_bundle else [], "SELECT DISTINCT bundle FROM events", []),
-    )
-    for what, names, sql, others in stored:
-        present = sorted({*others, *(name for (name,) in db.execute(sql))}) if names else []
-        if missing := [name for name in names if name not in present]:
-            raise UsageError(f"the store has no {what} '{missing[0]}'; it has: {', '.join(present[:30])}")
+    served = {*(db.fact("serving") or {}).get("labels", []), "unknown"}
+    asked = {"source": options.source, "recorder": options.recorder, "label": options.label}
+    for what, names in (asked | {"bundle": [options.by_bundle] if options.by_bundle else []}).items():
+        known = sorted(present(db, what) | (served if what == "label" else set())) if names else []
+        if missing := [name for name in names if name not in known]:
+            close = difflib.get_close_matches(missing[0], known, 30, 0)
+            raise UsageError(f"the store has no {what} '{missing[0]}'; it has: {', '.join(close)}")
     times = moment(options.since, -math.inf), moment(options.until, math.inf)
     return Selection(*times, options.label, options.source, options.recorder, options.by_bundle)
 

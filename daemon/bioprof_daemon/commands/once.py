@@ -6,7 +6,7 @@ from contextlib import closing
 
 import structlog
 
-from bioprof_daemon.bundles import current_bundle
+from bioprof_daemon.bundles import current_model
 from bioprof_daemon.cluster import Cluster
 from bioprof_daemon.serving import Serving, announce
 from bioprof_daemon.settings import Settings
@@ -29,17 +29,16 @@ def run_once(settings: Settings) -> int:
 def run_on_cluster(settings: Settings, address: str) -> int:
     station, visits = _station(settings), deque[Visit]()
     with station.opened():
-        bundle = current_bundle(settings, station.db)
-        encoder = bundle.open_encoder(settings.encoder)
-        with closing(Cluster(address, settings, bundle, encoder, station.health)) as cluster:
+        model = current_model(settings, station.db)
+        with closing(Cluster(address, settings, model, station.health)) as cluster:
             device = f"{cluster.slots} x {cluster.device}"
-            announce(bundle, settings, station.db, station.metrics, device, settings.precision)
+            announce(model, settings, station.db, station.metrics, device, settings.precision)
             station.now_running()
             reader = Reader(settings, station.db, station.metrics, cutter=cluster.cut)
 
             def work() -> bool:
-                for items, verdicts in cluster.read(reader, visits):
-                    station.writer.write(items, verdicts, bundle, encoder)
+                for items, heard in cluster.read(reader, visits):
+                    station.writer.write(items, heard, model)
                 return not station.health.stopping.is_set()
 
             return _take_all(station.directories(lambda visit, _rank: visits.append(visit)), work)

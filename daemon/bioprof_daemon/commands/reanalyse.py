@@ -1,53 +1,127 @@
-"""bioprof reanalyse: score stored recordings with another bundle, keeping the earlier results."""
+"""bioprof reanalyse: decide stored recordings again, from the store where it can and from audio where it must."""
 
 import os
+import sys
 from argparse import Namespace
-from collections import deque
+from collections import Counter, deque
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import structlog
 
-from bioprof_daemon.outputs.selection import Selection
-from bioprof_daemon.serving import Serving
+from bioprof_daemon.bundles import as_served, current_model, expected_in, fingerprint
+from bioprof_daemon.records import Recording, short_hash
+from bioprof_daemon.replay import Replay, batches
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.station import Station
-from bioprof_daemon.store import recordings
+from bioprof_daemon.store import events, heard, recordings, selection
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.recordings import Stored
+from bioprof_daemon.store.spaces import EmbeddingSpace
+from bioprof_model.errors import UsageError
+from bioprof_model.labels import UNKNOWN
+from bioprof_model.model import Model
+from bioprof_model.scorer import Scorer
+
+_CHANGES_SHOWN = 20
 
 
 def run(settings: Settings, options: Namespace) -> None:
-    Database.existing(settings.state_dir).close()
+    db = Database.existing(settings.state_dir)
+    settings = as_served(settings, db)
+    if strangers := set(options.source) - selection.present(db, "source"):
+        raise UsageError(f"the store has no source '{min(strangers)}'; `bioprof status` lists them")
+    db.close()
     station = Station(settings.model_copy(update={"mqtt": None, "notify": []}))
-    with station.opened():
-        served = station.db.fact("serving")
-        serving = Serving(settings, station.db, station.metrics)
-        station.db.set_fact("serving", served)  # teaching goes on from the daemon's bundle, not this one
-        bundle = serving.scorer.bundle.id
-        condition, values = Selection(sources=options.source).where()
-        stale = recordings.select(
-            station.db,
-            f"""shown AND outcome = 'done' AND run != ? AND {condition} AND (
-                    EXISTS (SELECT 1 FROM events WHERE recording = recordings.id AND bundle != ?)
-                    OR NOT EXISTS (SELECT 1 FROM events WHERE recording = recordings.id)
-                ) ORDER BY path""",
-            bundle,
-            *values,
-            bundle,
-        )
-        finished: deque[bool] = deque()
+    with station.opened(print_replays=not sys.stdout.isatty()):
+        db, model = station.db, current_model(settings, station.db)
+        space, stored = EmbeddingSpace.find(db, model), recordings.analysed(db, options.source)
+        replayable, unheard = list[Stored](), list[tuple[Stored, Recording]]()
+        for own in stored:
+            old, wanted = own.recording, fingerprint(model, expected_in(own.recording, model, settings))
+            is_cut_alike = _cutting(old, settings) == (old.hop_s, old.channel)
+            if is_cut_alike and own.decided_with == wanted:
+                continue
+            if is_cut_alike and space and heard.is_complete(db, own.id, old.next_window, space):
+                replayable.append(own)
+            else:
+                unheard.append((own, _second_hearing(old, wanted, *_cutting(old, settings))))
+        changing = [own.id for own in replayable] + [own.id for own, _ in unheard]
+        before = events.tally(db, changing)
+        station.now_running()
+        replayed = _replay(station, model, space, replayable) if space and replayable else 0
+        outcomes = _hear_again(station, model, [again for _, again in unheard])
+        after = events.tally(db, changing)
+    structlog.get_logger().info(
+        "reanalysed" if replayed + len(outcomes) == len(changing) else "stopped; run it again to go on",
+        bundle=model.id,
+        recordings=replayed + sum(outcomes),
+        from_the_store=replayed,
+        from_audio=sum(outcomes),
+        missing_or_changed=outcomes.count(False),
+        up_to_date=len(stored) - len(changing),
+        **_changes(before, after),
+    )
 
-        def count(visit: Visit) -> None:
-            finished.append(bool(visit.recording and visit.recording.outcome == "done"))
 
-        with station.analysing(serving, run=bundle) as (_, schedule):
-            folders = {name: Folder(name=name, path=Path("/")) for name in {old.source for old in stale}}
-            for old in stale:
-                if old.path:
-                    visit = Visit(folders[old.source], Path(os.fsdecode(old.path)), redo=old, finished=count)
-                    schedule.add(visit, ())
-                else:
-                    finished.append(False)
-            complete = station.wait_until(lambda: len(finished) == len(stale))
-    counts = {"recordings": sum(finished), "missing_or_changed": len(finished) - sum(finished)}
-    structlog.get_logger().info("reanalysed" if complete else "stopped; run it again to go on", bundle=bundle, **counts)
+def _cutting(old: Recording, settings: Settings) -> tuple[float, str]:
+    """A recording keeps its hop and channel unless the settings give them. Live audio can't be cut again."""
+    given = settings.model_fields_set if old.outcome != "live" else set()
+    own = [source for source in settings.watch if source.name == old.source and "channel" in source.model_fields_set]
+    channel = own[0].channel if own else settings.channel if "channel" in given else old.channel
+    return settings.hop_s if "hop_s" in given else old.hop_s, str(channel)
+
+
+def _second_hearing(old: Recording, decided_with: str, hop_s: float, channel: str) -> Recording:
+    key = short_hash(old.key, decided_with, hop_s, channel)
+    anew = replace(old, key=key, replaces=old.key, outcome="reading", hop_s=hop_s, channel=channel)
+    return replace(anew, next_window=0, firm_windows=0, analysed_s=0)
+
+
+def _replay(station: Station, model: Model, space: EmbeddingSpace, stored: list[Stored]) -> int:
+    """Returns how many were done before any stop."""
+    replay, done = Replay(station.db, station.settings, model, space), 0
+    for batch in batches(stored):
+        if station.health.stopping.is_set():
+            break
+        replay.run(batch)
+        done += len(batch)
+        for tell in station.writer.listeners:
+            tell()
+    return done
+
+
+def _hear_again(station: Station, model: Model, wanted: list[Recording]) -> list[bool]:
+    """Whether each could be read, as far as it got before any stop. The encoder is loaded only if there is audio."""
+    paths = [(own, Path(os.fsdecode(own.path))) for own in wanted if own.path]
+    present = [(own, path) for own, path in paths if path.is_file()]
+    outcomes = deque([False] * (len(wanted) - len(present)))
+    if not present or station.health.stopping.is_set():
+        return list(outcomes)
+    recordings.abandon_hearings(station.db, but=(own.key for own, _ in present))
+
+    def count(visit: Visit) -> None:
+        outcomes.append(bool(visit.recording and visit.recording.outcome == "done"))
+
+    scorer = Scorer(model, model.open_runtime(station.settings.device, station.settings.precision))
+    with station.analysing(SimpleNamespace(scorer=scorer)) as (_, schedule):
+        for own, path in present:
+            begun = recordings.with_key(station.db, own.key)
+            schedule.add(Visit(Folder(name=own.source, path=Path("/")), path, redo=begun or own, finished=count), ())
+        station.wait_until(lambda: len(outcomes) == len(wanted))
+    return list(outcomes)
+
+
+def _changes(before: Counter[str], after: Counter[str]) -> dict[str, str]:
+    """Totals, and the classes whose counts changed most."""
+    changed = [name for name in sorted({*before, *after} - {UNKNOWN}) if before[name] != after[name]]
+    changed.sort(key=lambda name: -abs(after[name] - before[name]))
+    shown = [f"{name} {before[name]} -> {after[name]}" for name in changed[:_CHANGES_SHOWN]]
+    shown += [f"and {len(changed) - _CHANGES_SHOWN} more"] * (len(changed) > _CHANGES_SHOWN)
+    return {
+        "detections": " -> ".join(str(counts.total() - counts[UNKNOWN]) for counts in (before, after)),
+        "unknowns": f"{before[UNKNOWN]} -> {after[UNKNOWN]}",
+        "changed": ", ".join(shown) or "no class's count",
+    }

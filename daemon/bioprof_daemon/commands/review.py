@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
+from bioprof_daemon.bundles import as_served
 from bioprof_daemon.health import Health
 from bioprof_daemon.review import lessons
 from bioprof_daemon.settings import Settings
@@ -18,7 +19,7 @@ def review(settings: Settings, _options: Namespace) -> None:
     db = Database.existing(settings.state_dir)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listen(settings) as listener, suppress(KeyboardInterrupt):
-        url = serve(listener, lessons.as_served(settings, db), db, health := Health(), None)
+        url = serve(listener, as_served(settings, db), db, health := Health(), None)
         print(f"The review page is at {url}", flush=True)
         while not health.stopping.wait(0.5):
             pass
@@ -26,7 +27,7 @@ def review(settings: Settings, _options: Namespace) -> None:
 
 def teach(settings: Settings, options: Namespace) -> None:
     db = Database.existing(settings.state_dir)
-    settings = lessons.as_served(settings, db)
+    settings = as_served(settings, db)
     if options.roll_back:
         print(lessons.roll_back(settings, db))
         return

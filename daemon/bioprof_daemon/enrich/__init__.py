@@ -1,1 +1,1 @@
-"""Between Verdict and Event, while a window's audio and embedding are in memory: its group, clip and alert."""
+"""What an event gets on its way to the store: its group, clip and alert."""

@@ -1,21 +1,23 @@
-"""Which unknown events are worth a person's attention."""
+"""Which unknown events are worth a person's attention: those that are new at their recorder."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 from bioprof_daemon.records import Event
+from bioprof_daemon.store import alerts, groups
 from bioprof_daemon.store.database import Database
 
 NEW_SOUND_OCCURRENCES = 3
+_ABSENT_S = 7 * 86400
 _RUN_GAP_S = 60
 _NEW_SOUND_BURST = 3
 
 
 @dataclass
-class _Source:
+class _Recorder:
     heard_until: float = -math.inf
-    """The end of its last unknown window, in recording time."""
+    """The end of its last unknown sound, in recording time."""
     alerted: float = -math.inf
     new_sounds_until: float = -math.inf
     """Each new sound moves this on by a cool-down, and it may be only `_NEW_SOUND_BURST` of those ahead."""
@@ -23,35 +25,46 @@ class _Source:
 
 
 class Alerts:
-    """A run of unknown windows is one alert, followed by a cool-down. A new sound doesn't wait for an old one's."""
+    """A new sound doesn't wait for the cool-down after an earlier alert. One that is back after a week does."""
 
     def __init__(self, db: Database, cooldown_s: float) -> None:
-        self._cooldown_s = cooldown_s
-        self._sources: dict[str, _Source] = defaultdict(_Source)
-        self._announced: dict[int, None] = {}
-        for row in reversed(db.execute("SELECT * FROM alerts ORDER BY seq DESC LIMIT 100").fetchall()):
-            self._raised(self._sources[row["source"]], row["kind"], row["group_id"], row["time"])
+        self._db, self._cooldown_s = db, cooldown_s
+        self._recorders: dict[tuple[str, str], _Recorder] = defaultdict(_Recorder)
+        self._announced: dict[tuple[int, str, str], None] = {}
+        self._unsaved: dict[tuple[int, str, str], list[float]] = defaultdict(list)
+        for row in alerts.latest(db, 200):
+            self._raised((row["group_id"], row["source"], row["recorder"] or row["source"]), row["kind"], row["time"])
 
-    def consider(self, event: Event, occurrences: int, now: float) -> str | None:
-        """The kind of alert that this unknown event raises, if any. Its group has been heard `occurrences` times."""
+    def consider(self, event: Event, now: float) -> str | None:
+        """The kind of alert that this unknown event raises, if any. Ask in order, and call `saved` after storing."""
+        assert event.group
+        sound = event.group, event.recording.source, event.recording.recorder
+        earlier = self._unsaved[sound][-NEW_SOUND_OCCURRENCES:]
+        self._unsaved[sound].append(event.start)
         if not event.fresh:
             return None
-        source = self._sources[event.recording.source]
-        if begins_run := event.start - source.heard_until > _RUN_GAP_S:
-            source.announced_in_run = -math.inf
-        source.heard_until = max(source.heard_until, event.start + event.window.duration_s)
-        is_new = occurrences <= NEW_SOUND_OCCURRENCES and event.group not in self._announced
-        has_credit = source.new_sounds_until <= now + (_NEW_SOUND_BURST - 1) * self._cooldown_s
-        if is_new and has_credit and now - source.announced_in_run >= max(self._cooldown_s, _RUN_GAP_S):
-            return self._raised(source, "new_sound", event.group, now)
-        if begins_run and now - source.alerted >= self._cooldown_s:
-            return self._raised(source, "unknown", event.group, now)
+        earlier += groups.last_heard(self._db, *sound, NEW_SOUND_OCCURRENCES)
+        recorder = self._recorders[sound[1:]]
+        if event.start - recorder.heard_until > _RUN_GAP_S:
+            recorder.announced_in_run = -math.inf
+        recorder.heard_until = max(recorder.heard_until, event.start + event.found.duration_s)
+        is_new = len(earlier) < NEW_SOUND_OCCURRENCES and sound not in self._announced
+        has_credit = recorder.new_sounds_until <= now + (_NEW_SOUND_BURST - 1) * self._cooldown_s
+        if is_new and has_credit and now - recorder.announced_in_run >= max(self._cooldown_s, _RUN_GAP_S):
+            return self._raised(sound, "new_sound", now)
+        is_back = bool(earlier) and event.start - max(earlier) >= _ABSENT_S
+        if is_back and now - recorder.alerted >= self._cooldown_s:
+            return self._raised(sound, "unknown", now)
         return None
 
-    def _raised(self, source: _Source, kind: str, group: int | None, now: float) -> str:
-        source.alerted = now
-        if kind == "new_sound" and group:
-            source.announced_in_run = now
-            source.new_sounds_until = max(source.new_sounds_until, now) + self._cooldown_s
-            self._announced = dict.fromkeys([*self._announced, group][-1000:])
+    def saved(self) -> None:
+        self._unsaved.clear()
+
+    def _raised(self, sound: tuple[int, str, str], kind: str, now: float) -> str:
+        recorder = self._recorders[sound[1:]]
+        recorder.alerted = now
+        if kind == "new_sound":
+            recorder.announced_in_run = now
+            recorder.new_sounds_until = max(recorder.new_sounds_until, now) + self._cooldown_s
+            self._announced = dict.fromkeys([*self._announced, sound][-1000:])
         return kind

@@ -12,11 +12,13 @@ import soundfile
 import structlog
 
 from bioprof_daemon.enrich.speech import SpeechDetector
-from bioprof_daemon.records import Event, iso, short_hash
+from bioprof_daemon.records import Decided, Event, short_hash
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, Saved, clip_path, group_bucket
+from bioprof_daemon.store import clips
+from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, Bucket, Saved, clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import SAMPLE_RATE
+from bioprof_model.decision import Detection
 from bioprof_model.machine import cores
 
 _ASSURED = 6
@@ -25,45 +27,41 @@ _BURST, _CLIPS_A_SECOND = 300, 2
 """The allowance for further ones. Checking a clip for speech takes longer than a GPU takes for thirty windows."""
 _CLEARLY_BETTER = 0.25
 _REFRESH_S = 10
-_SPEECH_LABELS = ("speech", "human voice", "voice", "human")
+_SPEECH_LABELS = ("speech", "human voice", "human vocal", "voice", "human")
 
 
 class Clips:
     def __init__(self, db: Database, settings: Settings) -> None:
         self._db, self._settings = db, settings
         self._has_speech, self._pool = SpeechDetector(), ThreadPoolExecutor(min(16, cores()), "clips")
-        self._merits: dict[str, list[float]] = {}
-        self._withheld: Counter[str] = Counter()
+        self._merits: dict[Bucket, list[float]] = {}
+        self._withheld: Counter[Bucket] = Counter()
         self._refreshed = self._spent_until = 0.0
         db.clips_dir.mkdir(exist_ok=True)
 
-    def save(self, events: Sequence[Event]) -> dict[int, Saved]:
-        """Write the clips that earn a place, and return them by their place in `events`. Marks those with speech."""
+    def save(self, windows: Sequence[Decided]) -> list[Saved]:
+        """Write the windows in which an event earns a place. Gives their events the clip, or marks them as speech."""
         if not self._settings.clips_mb or shutil.disk_usage(self._db.state_dir).free < self._settings.min_free_mb * 1e6:
-            return {}
+            return []
         if time.monotonic() - self._refreshed > _REFRESH_S:  # reviewing and tidying make room
             self._merits, self._withheld, self._refreshed = {}, Counter(), time.monotonic()
-        wanted = {place: claim for place, event in enumerate(events) if (claim := self._claim(event))}
-        written = self._pool.map(self._write, (events[place] for place in wanted))
-        saved = {}
-        for (place, (bucket, merit)), (name, size) in zip(wanted.items(), written, strict=True):
-            if size:
-                saved[place] = Saved(name, bucket, merit, size)
-            else:
+        wanted = [(own, claims) for own in windows if (claims := list(filter(None, map(self._claim, own.events))))]
+        written = list(self._pool.map(self._write, (window for window, _ in wanted)))
+        for (_, claims), saved in zip(wanted, written, strict=True):
+            for bucket, merit in () if saved else claims:
                 self._merits[bucket].remove(merit)
                 self._withheld[bucket] += 1
-        return saved
+        return list(filter(None, written))
 
-    def _claim(self, event: Event) -> tuple[str, float] | None:
+    def _claim(self, event: Event) -> tuple[Bucket, float] | None:
         """The bucket in which the event's clip would have a place, and its merit there."""
-        if event.group:
-            bucket, merit = group_bucket(event.group), event.likeness
+        if isinstance(event.found, Detection):
+            day = int((event.start + event.recording.utc_offset_s) // 86400)
+            bucket, merit = Bucket(None, event.found.label, day), event.found.knownness
         else:
-            day = iso(event.start, event.recording.utc_offset_s)[:10]
-            bucket, merit = f"class {day} {event.verdict.nearest}", event.verdict.knownness
+            bucket, merit = Bucket(event.group), event.likeness or 0
         if bucket not in self._merits:
-            rows = self._db.execute("SELECT merit FROM clips WHERE bucket = ? AND label IS NULL", bucket)
-            self._merits[bucket] = [merit for (merit,) in rows]
+            self._merits[bucket] = clips.merits(self._db, bucket)
         held = self._merits[bucket]
         if event.group:
             has_place, assured = len(held) < PER_GROUP, _ASSURED
@@ -83,19 +81,24 @@ class Clips:
             self._spent_until = max(self._spent_until, now) + 1 / _CLIPS_A_SECOND
         return is_left
 
-    def _write(self, event: Event) -> tuple[str, int]:
-        """The clip's name and size, which is 0 if it wasn't saved."""
-        name, audio = short_hash(event.id, time.time_ns()), event.window.heard()
-        if not self._settings.save_speech:
-            event.speech = (event.verdict.label or "").lower() in _SPEECH_LABELS or self._has_speech(audio)
-            if event.speech:
-                return name, 0
+    def _write(self, decided: Decided) -> Saved | None:
+        recording, window, verdict, _, events = decided
+        name, audio = short_hash(events[0].id, time.time_ns()), window.heard()
+        is_named_speech = any(detection.label.lower() in _SPEECH_LABELS for detection in verdict.detections)
+        if not self._settings.save_speech and (is_named_speech or self._has_speech(audio)):
+            for event in events:
+                event.speech = True
+            return None
         encoded, peak = BytesIO(), float(np.abs(audio).max())
         soundfile.write(
             encoded, audio / max(1, peak), SAMPLE_RATE, "PCM_16" if peak > 0.003 else "PCM_24", format="WAV"
         )
         try:
-            return name, clip_path(self._db, name).write_bytes(encoded.getbuffer())
+            size = clip_path(self._db, name).write_bytes(encoded.getbuffer())
         except OSError as error:
             structlog.get_logger().warning("clip not saved", reason=error.strerror)
-            return name, 0
+            return None
+        for event in events:
+            event.clip = name
+        end_s, duration_s = window.offset_s + window.duration_s, len(audio) / SAMPLE_RATE
+        return Saved(name, recording.key, window.channel, round(end_s - duration_s, 3), duration_s, size)

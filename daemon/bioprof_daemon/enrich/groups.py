@@ -5,46 +5,46 @@ mean and size. Groups that grow alike merge, which makes the result depend littl
 """
 
 import sqlite3
-from collections.abc import Callable
 
 import numpy as np
 
-from bioprof_daemon.store.clips import group_bucket
+from bioprof_daemon.store import groups
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.frames import Frame, unpack
+from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.arrays import Floats
 
 _LINKAGE, _STRAY_LINKAGE, _STRAY_SIZE = 0.36, 0.28, 2
 """The mean cosine at which two groups are one sound. Less will do for a stray window or two to join a larger group,
 whose mean is surer, and which a mistake harms less."""
+_WITHOUT_SCALING = 0.06
+"""To add to both, where no bundle's examples have discounted what all sounds have in common."""
 _MAX_OPEN = 400
 """Past this, the oldest of the smallest groups stops taking members."""
-_SUGGEST_FROM = 32
 
 
 class Groups:
-    def __init__(self, db: Database, frame: Frame, suggest: Callable[[Floats], str | None]) -> None:
-        self._frame, self._suggest = frame, suggest
-        rows = db.execute(
-            "SELECT id, weight, mean FROM groups WHERE space = ? AND mean IS NOT NULL", frame.id
-        ).fetchall()
-        self._ids, self._sizes = [row["id"] for row in rows], [row["weight"] for row in rows]
-        self._means = np.zeros((_MAX_OPEN, len(frame.space.mean)), np.float32)
-        for place, row in enumerate(rows):
-            self._means[place] = np.frombuffer(row["mean"], "<f4")
-        self._next_id = db.value("SELECT coalesce(max(id), 0) + 1 FROM groups")
+    def __init__(self, db: Database, space: EmbeddingSpace) -> None:
+        assert space.layout
+        self._space, rows = space.id, groups.taking_members(db, space.id)
+        self._linkage, self._stray_linkage = (
+            own + _WITHOUT_SCALING * (not space.scaling) for own in (_LINKAGE, _STRAY_LINKAGE)
+        )
+        self._ids, self._sizes = [row[0] for row in rows], [row[1] for row in rows]
+        self._means = np.zeros((_MAX_OPEN, space.layout.dimensions), np.float32)
+        for place, (_, _, mean) in enumerate(rows):
+            self._means[place] = mean
+        self._next_id = groups.next_id(db)
         self._changed: set[int] = set()
         self._ended: dict[int, int | None] = {}
         """Since the last save: the groups that closed, each with the one that it merged into."""
-        self._named_at: dict[int, int] = {}
 
-    def add(self, direction: Floats) -> tuple[int, float, int]:
-        """Returns the window's group, its likeness to that, and the group's size."""
+    def add(self, direction: Floats) -> tuple[int, float]:
+        """Returns the sound's group, and its likeness to that."""
         place, likeness = self._match(direction, 1)
         if place is None:
             if len(self._ids) == _MAX_OPEN:
                 self._end(min(range(_MAX_OPEN), key=lambda place: (self._sizes[place], self._ids[place])), None)
-            place, likeness = len(self._ids), _LINKAGE
+            place, likeness = len(self._ids), self._linkage
             self._ids.append(self._next_id)
             self._sizes.append(1)
             self._means[place], self._next_id = direction, self._next_id + 1
@@ -57,7 +57,7 @@ class Groups:
                 self._end(gone, survivor)
                 place = self._ids.index(survivor)
         self._changed.add(self._ids[place])
-        return self._ids[place], likeness, self._sizes[place]
+        return self._ids[place], likeness
 
     def current(self, group: int) -> int:
         """What a group from `add` is now called."""
@@ -67,48 +67,31 @@ class Groups:
 
     def save(self, connection: sqlite3.Connection) -> None:
         """Before the events that refer to these groups. Call `saved` once it is committed."""
-        upsert = """INSERT INTO groups (id, space, mean, weight, merged_into) VALUES (?1, ?2, ?3, ?4, ?5)
-                    ON CONFLICT DO UPDATE SET mean = ?3, weight = ?4, merged_into = ?5"""
         for group in self._changed - self._ended.keys():
             place = self._ids.index(group)
-            mean = self._means[place].astype("<f4").tobytes()
-            connection.execute(upsert, (group, self._frame.id, mean, self._sizes[place], None))
+            groups.save(connection, group, self._space, self._means[place], self._sizes[place], None)
         for group, survivor in self._ended.items():
-            connection.execute(upsert, (group, self._frame.id, None, 0, survivor))
-        for group in (group for group, survivor in self._ended.items() if survivor):
-            now = self.current(group)
-            connection.execute("UPDATE events SET group_id = ? WHERE group_id = ?", (now, group))
-            connection.execute("UPDATE clips SET bucket = ? WHERE bucket = ?", (group_bucket(now), group_bucket(group)))
-
-    def name(self, connection: sqlite3.Connection) -> None:
-        """After the events: suggest names again for the groups that have doubled."""
-        members = f"""SELECT vector FROM events JOIN embeddings ON event = seq
-                      WHERE group_id = ? ORDER BY start DESC LIMIT {_SUGGEST_FROM}"""
-        for group in self._changed - self._ended.keys():
-            if (size := self._sizes[self._ids.index(group)]) >= 2 * self._named_at.get(group, 0):
-                self._named_at[group] = size
-                if vectors := [vector for (vector,) in connection.execute(members, (group,))]:
-                    connection.execute(
-                        "UPDATE groups SET suggestion = ? WHERE id = ?", (self._suggest(unpack(vectors)), group)
-                    )
+            groups.save(connection, group, self._space, None, 0, survivor)
+            if survivor:
+                groups.move_members(connection, group, self.current(group))
 
     def saved(self) -> None:
-        for group in self._ended:
-            self._named_at.pop(group, None)
         self._changed, self._ended = set(), {}
 
     def _match(self, mean: Floats, size: int, but: int | None = None) -> tuple[int | None, float]:
         """The place of the group that one of this mean and size belongs with, if any, and their likeness."""
         # Not BLAS, whose rounding depends on a row's place, and so on whether the daemon has restarted.
         likenesses = np.einsum("ij,j->i", self._means[: len(self._ids)], mean)
-        is_stray = size <= _STRAY_SIZE
         matches = [
-            (likeness - (_STRAY_LINKAGE if is_stray != (self._sizes[place] <= _STRAY_SIZE) else _LINKAGE), place)
-            for place in (likenesses >= _STRAY_LINKAGE).nonzero()[0].tolist()
+            (likeness - self._needed(size, self._sizes[place]), place)
+            for place in (likenesses >= self._stray_linkage).nonzero()[0].tolist()
             if place != but and (likeness := float(likenesses[place]))
         ]
         lead, place = max(matches, default=(-1, 0))
         return (place, float(likenesses[place])) if lead >= 0 else (None, 0)
+
+    def _needed(self, size: int, other_size: int) -> float:
+        return self._linkage if (size <= _STRAY_SIZE) == (other_size <= _STRAY_SIZE) else self._stray_linkage
 
     def _absorb(self, place: int, mean: Floats, size: int) -> None:
         self._sizes[place] += size

@@ -7,14 +7,16 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from bioprof_daemon.outputs.selection import Row
+from bioprof_daemon.outputs.bouts import Row
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.errors import UsageError
 from bioprof_model.labels import label_folder
 from bioprof_model.tables import as_text, write_csv
 
 EVENT_COLUMNS: dict[str, type] = {
-    **dict.fromkeys(("id", "event", "label", "nearest", "also", "start", "end", "source", "recorder", "file"), str),
+    **dict.fromkeys(
+        ("id", "event", "label", "nearest", "scientific_name", "start", "end", "source", "recorder", "file"), str
+    ),
     "channel": int,
     "offset_s": float,
     "duration_s": float,
@@ -26,12 +28,16 @@ EVENT_COLUMNS: dict[str, type] = {
     "reviewed": str,
     "time_source": str,
     "time_flag": str,
+    "score": float,
+    "suggestion": str,
+    "suggestion_score": float,
 }
 _TIMES = ("start", "end", "hour")
 _RAVEN = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"),
-    *("Begin Path", "File Offset (s)", "Annotation", "Knownness", "Start"),
+    *("Begin Path", "File Offset (s)", "Annotation", "Knownness", "Start", "Scientific Name", "Score"),
 )
+_RAVEN_EXTRAS = ("file", "offset_s", "label", "knownness", "start", "scientific_name", "score")
 _ROW_GROUP = 20_000
 
 
@@ -61,7 +67,7 @@ def to_raven(rows: Iterable[Row], file: TextIO) -> None:
         for event in events:
             begin, number = earlier_s + event["offset_s"], number + 1
             place = (round(begin, 3), round(begin + event["duration_s"], 3), 0.0, min(event["_rate"], SAMPLE_RATE) / 2)
-            extras = (event["file"], event["offset_s"], event["label"], event["knownness"], event["start"])
+            extras = (event[name] for name in _RAVEN_EXTRAS)
             table.writerow(map(_cell, (number, "Spectrogram 1", event["channel"] or 1, *place, *extras)))
         earlier_s += max(event["_recording_s"], event["offset_s"] + event["duration_s"])
 

@@ -8,6 +8,7 @@ import structlog
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.store import feeds
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.patience import if_room
 
@@ -24,14 +25,20 @@ class Feed:
     """Delivers each row of `table` at least once and in order. A new output starts from now."""
 
     def __init__(
-        self, name: str, table: str, deliver: Deliver, db: Database, health: Health, metrics: Metrics, batch: int = 256
+        self,
+        name: str,
+        table: feeds.Table,
+        deliver: Deliver,
+        db: Database,
+        health: Health,
+        metrics: Metrics,
+        batch: int = 256,
     ) -> None:
         self._name, self._table, self._deliver, self._db, self._batch = name, table, deliver, db, batch
-        self._last = f"SELECT coalesce(max(seq), 0) FROM {'events' if table == 'event_rows' else table}"
-        self._cursor = db.value("SELECT seq FROM cursors WHERE output = ?", name)
-        if self._cursor is None:
-            self._advance(db.value(self._last))
-        metrics.pending.labels(name).set_function(lambda: max(0, db.value(self._last) - self._cursor))
+        self._cursor = feeds.cursor(db, name) or 0
+        if feeds.cursor(db, name) is None:
+            self._advance(feeds.last(db, table))
+        metrics.pending.labels(name).set_function(lambda: max(0, feeds.last(db, table) - self._cursor))
         self._news, self._closing = threading.Event(), threading.Event()
         self._thread = health.spawn(name, self._run)
 
@@ -49,8 +56,7 @@ class Feed:
         while True:
             self._news.clear()
             closing = self._closing.is_set()
-            newer = f"SELECT * FROM {self._table} WHERE seq > ? ORDER BY seq LIMIT {self._batch}"
-            if not (rows := self._db.execute(newer, self._cursor).fetchall()):
+            if not (rows := feeds.after(self._db, self._table, self._cursor, self._batch)):
                 if closing:
                     return
                 self._news.wait()
@@ -74,4 +80,4 @@ class Feed:
     def _advance(self, seq: int) -> None:
         self._cursor = seq
         with if_room():
-            self._db.execute("REPLACE INTO cursors VALUES (?, ?)", self._name, seq)
+            feeds.advance(self._db, self._name, seq)

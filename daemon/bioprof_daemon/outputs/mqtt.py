@@ -55,7 +55,7 @@ class Mqtt:
         """Every event goes to one topic. Home Assistant's sensors follow only fresh ones."""
         messages = []
         for row in rows:
-            if not row["run"]:
+            if not row["replayed"] and row["kind"] != "missed":
                 event = public(row)
                 messages.append((f"{self._root}/events", event, False))
                 if row["fresh"]:

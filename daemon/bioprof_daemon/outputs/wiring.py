@@ -11,24 +11,25 @@ from bioprof_daemon.outputs.feed import Deliver, Feed
 from bioprof_daemon.outputs.stdout import print_events
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.feeds import Table
 
 _LAST_MESSAGES_S = 5
 
 
 @contextmanager
 def open_outputs(
-    settings: Settings, db: Database, health: Health, metrics: Metrics
+    settings: Settings, db: Database, health: Health, metrics: Metrics, print_replays: bool
 ) -> Iterator[list[Callable[[], None]]]:
     """Yields the functions to call when there is something new in the store."""
     wakers = []
     with ExitStack() as stack:
 
-        def feed(name: str, table: str, deliver: Deliver, patience_s: float | None = _LAST_MESSAGES_S) -> None:
+        def feed(name: str, table: Table, deliver: Deliver, patience_s: float | None = _LAST_MESSAGES_S) -> None:
             started = Feed(name, table, deliver, db, health, metrics)
             stack.callback(started.close, patience_s)
             wakers.append(started.wake)
 
-        feed("stdout", "event_rows", partial(print_events, sys.stdout), None)
+        feed("stdout", "events", partial(print_events, sys.stdout, print_replays), None)
         stack.enter_context(redirect_stdout(sys.stderr))  # whatever a library prints is not an event
         if settings.mqtt:
             from bioprof_daemon.outputs.mqtt import Mqtt
@@ -37,7 +38,7 @@ def open_outputs(
                 settings.mqtt.get_secret_value(), settings.station, [source.name for source in settings.sources]
             )
             stack.callback(mqtt.close)
-            feed("mqtt", "event_rows", mqtt.send_events)
+            feed("mqtt", "events", mqtt.send_events)
             feed("mqtt-alerts", "alerts", mqtt.send_alerts)
         for number, url in enumerate(settings.notify, 1):
             from bioprof_daemon.outputs.notify import Notifier

@@ -1,19 +1,17 @@
 """Teaching the served bundle what has been labelled, and rolling that back."""
 
-import json
 import shutil
-import time
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bioprof_daemon.bundles import base_folder, taught_folder
+from bioprof_daemon.bundles import base_bundle
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.store import labels, lessons
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
-from bioprof_model.bundle import Bundle
+from bioprof_model.encoders import open_encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import replacing
 from bioprof_model.labels import UNKNOWN
@@ -26,59 +24,49 @@ from bioprof_model.training.teach import teach
 _KEPT_BUNDLES = 20
 
 
-def as_served(settings: Settings, db: Database) -> Settings:
-    """`settings`, with the bundle and encoder that the daemon last served unless others are given."""
-    served = db.fact("serving") or {}
-    bundle = settings.bundle or (served.get("base") and Path(served["base"]))
-    return settings.model_copy(update={"bundle": bundle, "encoder": settings.encoder or served.get("encoder")})
-
-
 def give_lesson(settings: Settings, db: Database) -> dict[str, Any]:
-    """Train the base bundle on every labelled clip, so that a corrected label is unlearnt too."""
+    """Train the base bundle, if there is one, on every labelled clip, so that a corrected label is unlearnt too."""
     try:
         lock = FileLock(db.state_dir / "teach.lock").acquire(timeout=0)
     except Timeout:
         raise BioprofError("a lesson is already running; wait for it") from None
     with lock:
-        base = Bundle.load(base_folder(settings))
-        clips, too_few = _labelled(db, base)
-        embedder = Embedder(base.open_encoder(settings.encoder), settings.device)
-        lesson = teach(base, clips, embedder)
+        base, base_id = base_bundle(settings)
+        clips, too_few = _labelled(db, base.labels if base else ())
+        encoder = base.open_encoder(settings.encoder) if base else open_encoder(settings.encoder or "birdnet")
+        lesson = teach(base, clips, Embedder(encoder, settings.device))
         results = {"bundle": lesson.bundle.id, "classes": lesson.classes, "unknown": lesson.unknown, "too_few": too_few}
-        if earlier := latest(db, base.id):  # "before" is what was being served
+        if earlier := latest(db, base_id):  # "before" is what was being served
             then = {row["label"]: row for row in earlier["classes"]}
             for row in lesson.classes:
                 row["before"] = then.get(row["label"], {"after": row["before"]})["after"]
             lesson.unknown["before"] = earlier["unknown"]["after"]
-        with replacing(taught_folder(db, lesson.bundle.id)) as draft:
+        with replacing(lessons.folder(db, lesson.bundle.id)) as draft:
             lesson.bundle.write(draft)
         if not earlier or earlier["bundle"] != lesson.bundle.id:
-            values = time.time(), base.id, lesson.bundle.id, json.dumps(results)
-            db.execute("INSERT INTO lessons VALUES (NULL, ?, ?, ?, ?, 1)", *values)
-        _forget_old(db)
+            lessons.add(db, base_id, results)
+        for bundle in lessons.retire_all_but(db, _KEPT_BUNDLES):
+            shutil.rmtree(lessons.folder(db, bundle), ignore_errors=True)
     return results
 
 
 def latest(db: Database, base_id: str) -> dict[str, Any] | None:
-    return json.loads(
-        db.value("SELECT results FROM lessons WHERE base = ? AND active ORDER BY id DESC", base_id) or "null"
-    )
+    return next(iter(lessons.active(db, base_id)), None)
 
 
 def roll_back(settings: Settings, db: Database) -> str:
-    base = Bundle.load(base_folder(settings))
-    last = "SELECT max(id) FROM lessons WHERE base = ? AND active"
-    if not db.execute(f"UPDATE lessons SET active = 0 WHERE id = ({last})", base.id).rowcount:
+    base_id = base_bundle(settings)[1]
+    if not lessons.roll_back(db, base_id):
         raise BioprofError("there is no lesson to roll back")
-    return f"Rolled back to bundle {(latest(db, base.id) or {'bundle': base.id})['bundle']}; the labels are kept"
+    return f"Rolled back to bundle {(latest(db, base_id) or {'bundle': base_id})['bundle']}; the labels are kept"
 
 
-def _labelled(db: Database, base: Bundle) -> tuple[list[Clip], list[str]]:
-    """The clips to learn from, and the new classes that have too few."""
-    rows = db.execute("SELECT * FROM clips WHERE label > '' ORDER BY event").fetchall()
-    counts, recordings = Counter(row["label"] for row in rows), defaultdict(set)
-    too_few = [name for name, count in counts.items() if count < MIN_WINDOWS and name not in (*base.labels, UNKNOWN)]
-    rows = [row for row in rows if row["label"] not in too_few]
+def _labelled(db: Database, classes: tuple[str, ...]) -> tuple[list[Clip], list[str]]:
+    """The clips to learn from, and the names that aren't among `classes` and have too few."""
+    rows = labels.named_clips(db)
+    counts, recordings = Counter(row["name"] for row in rows), defaultdict(set)
+    too_few = [name for name, count in counts.items() if count < MIN_WINDOWS and name not in (*classes, UNKNOWN)]
+    rows = [row for row in rows if row["name"] not in too_few]
     if too_few and not rows:
         raise BioprofError(
             f"'{too_few[0]}' has {counts[too_few[0]]} clips, and a new class needs {MIN_WINDOWS}; label more"
@@ -86,21 +74,14 @@ def _labelled(db: Database, base: Bundle) -> tuple[list[Clip], list[str]]:
     if not rows:
         raise BioprofError("nothing is labelled yet; name a group on the review page first")
     for row in rows:
-        recordings[row["label"]].add(row["recording"])
+        recordings[row["name"]].add(row["recording"])
     return [
         Clip(
-            clip_path(db, row["name"]),
-            row["label"],
-            row["label"] != UNKNOWN,
-            recording=row["recording"] if len(recordings[row["label"]]) >= MIN_RECORDINGS else row["name"],
+            clip_path(db, row["clip"]),
+            row["name"],
+            row["name"] != UNKNOWN,
+            None if row["alone"] else (row["start_s"], row["end_s"]),
+            row["recording"] if len(recordings[row["name"]]) >= MIN_RECORDINGS else row["clip"],
         )
         for row in rows
     ], too_few
-
-
-def _forget_old(db: Database) -> None:
-    db.execute("UPDATE lessons SET active = 0 WHERE id <= (SELECT max(id) FROM lessons) - ?", _KEPT_BUNDLES)
-    kept = {bundle for (bundle,) in db.execute("SELECT bundle FROM lessons ORDER BY id DESC LIMIT ?", _KEPT_BUNDLES)}
-    for (bundle,) in db.execute("SELECT DISTINCT bundle FROM lessons").fetchall():
-        if bundle not in kept:
-            shutil.rmtree(taught_folder(db, bundle), ignore_errors=True)

@@ -10,7 +10,8 @@ from bioprof_daemon.review import labels, lessons, render, views
 from bioprof_daemon.review.search import Search
 from bioprof_daemon.review.teacher import Teacher
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import events, status
+from bioprof_daemon.store import clips, events, status
+from bioprof_daemon.store import labels as label_table
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import BioprofError
@@ -28,7 +29,7 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
         return min(max(flask.request.args.get(name, 0, type=int), 0), 10**9)
 
     def saved(name: str) -> Path:
-        if not db.value("SELECT 1 FROM clips WHERE name = ?", name) or not clip_path(db, name).is_file():
+        if not clips.exists(db, name) or not clip_path(db, name).is_file():
             flask.abort(404, "no such clip is saved")
         return clip_path(db, name)
 
@@ -44,8 +45,8 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
         return {
             "bundle": serving.get("bundle"),
             "names": labels.known_names(db),
-            "labelled": dict(db.execute("SELECT label, count(*) FROM clips WHERE label > '' GROUP BY 1").fetchall()),
-            "undo": db.value("SELECT summary FROM actions ORDER BY id DESC"),
+            "labelled": label_table.counts(db),
+            "undo": label_table.last_action(db),
             "teaching": teacher.running,
             "error": teacher.error,
             "lesson": lessons.latest(db, serving.get("base_id", "")),
@@ -69,6 +70,10 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
     def one_group(group: int) -> dict[str, Any]:
         return views.group(db, group, 200)
 
+    @page.get("/api/detected")
+    def detected() -> list[str]:
+        return sorted(events.saved_names(db), key=str.casefold)
+
     @page.get("/api/detections")
     def detections() -> list[dict[str, Any]]:
         return views.detections(db, flask.request.args.get("label", ""), number("skip"))
@@ -76,7 +81,7 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
     @page.get(f"/api/like/<{_NUMBER}:event>")
     def like(event: int) -> list[dict[str, Any]]:
         found = {event: 1.0} | search.like(event, views.PAGE - 1)
-        return [card | {"similarity": found[card["seq"]]} for card in views.cards(db, found)]
+        return [views.card(row) | {"similarity": found[row["seq"]]} for row in events.numbered(db, found)]
 
     @page.get("/clips/<name>.png")
     def picture(name: str) -> flask.Response:

@@ -16,7 +16,7 @@ class Freshness:
     def __call__(self, recording: Recording, end_s: float) -> bool:
         """Ask once for each window; this one ends at `end_s`."""
         now = time.time()
-        if recording.run or abs(now - recording.start - end_s) > self._fresh_s:
+        if recording.replaces or abs(now - recording.start - end_s) > self._fresh_s:
             return False
         if recording.time_source != "mtime":
             return True

@@ -13,8 +13,6 @@ from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import AudioError
 
-_CANDIDATES = 16
-
 
 class NotYetError(Exception):
     """The file may be one that is still being analysed under its old name."""
@@ -47,7 +45,7 @@ class Identities:
         """Give a new recording its key, which is the same wherever the watched folder is."""
         with self._lock:
             key = found.key
-            while key in self._claimed or self._db.value("SELECT 1 FROM recordings WHERE key = ?", key):
+            while key in self._claimed or recordings.with_key(self._db, key):
                 key = short_hash(key)
             self._claimed[key] = found
             return replace(found, key=key)
@@ -57,16 +55,12 @@ class Identities:
             self._claimed.pop(key, None)
 
     def _candidates(self, found: Recording, body: Body | None) -> Iterator[Recording]:
-        related = """SELECT EXISTS (SELECT 1 FROM recordings WHERE path = ? AND shown)
-                        OR EXISTS (SELECT 1 FROM recordings WHERE head = ?)"""
-        if not self._db.value(related, found.path, found.head):  # as for most files, so one query settles it
+        if not recordings.has_relatives(self._db, found):  # as for most files, so one query settles it
             return
-        yield from recordings.select(self._db, "path = ? AND shown", found.path)
+        yield from recordings.at_path(self._db, found.path)
         if body:
-            for relation in ("=", "!="):  # a file moved within its disk keeps its inode, so those come first
-                condition = f"head = ? AND shown AND inode {relation} ? LIMIT {_CANDIDATES}"
-                candidates = recordings.select(self._db, condition, found.head, found.inode)
-                yield from (old for old in candidates if old.path != found.path and _has_left(old, found))
+            candidates = recordings.with_head(self._db, found)
+            yield from (old for old in candidates if old.path != found.path and _has_left(old, found))
 
     def _may_be_claimed(self, found: Recording, body: Body) -> bool:
         """A file renamed before its first note was stored is in no row yet."""

@@ -19,7 +19,6 @@ from bioprof_daemon.sources.cutting import Cutter, cut_here
 from bioprof_daemon.sources.freshness import Freshness
 from bioprof_daemon.sources.identity import Identities, NotYetError, signature
 from bioprof_daemon.sources.visit import Visit
-from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.decode import open_audio
@@ -38,10 +37,8 @@ _log = structlog.get_logger()
 
 
 class Reader:
-    def __init__(
-        self, settings: Settings, db: Database, metrics: Metrics, run: str = "", cutter: Cutter | None = None
-    ) -> None:
-        self._settings, self._db, self._metrics, self._run = settings, db, metrics, run
+    def __init__(self, settings: Settings, db: Database, metrics: Metrics, cutter: Cutter | None = None) -> None:
+        self._settings, self._metrics = settings, metrics
         self._identities, self._is_fresh = Identities(db), Freshness(settings.fresh_s)
         self._cutter = cutter or partial(cut_here, decoders=Decoders())
 
@@ -138,23 +135,16 @@ class Reader:
         """The recording to go on with, and whether its events from `next_window` on must be taken back."""
         retract = False
         if visit.redo:
-            recording = self._redone(visit.redo, body)
+            if body is None or not body.continues(recording := visit.redo):
+                raise FileNotFoundError  # another file has taken its place
         elif (old := self._identities.claim(found, body)) is None:
             recording = self._identities.name(replace(found, key=short_hash(found.key, found.head)))
         elif not old.next_window:
-            recording = replace(found, key=old.key, run=old.run)
+            recording = replace(found, key=old.key)
         else:
             recording, retract = _continued(old, found)
         visit.recording = recording
         return recording, retract
-
-    def _redone(self, old: Recording, body: Body | None) -> Recording:
-        if body is None or not body.continues(old):
-            raise FileNotFoundError  # another file has taken its place
-        key = short_hash(old.key, self._run)
-        anew = replace(old, key=key, run=self._run, replaces=old.key, outcome="reading", hop_s=self._settings.hop_s)
-        begun = recordings.select(self._db, "key = ?", key)
-        return begun[0] if begun else replace(anew, next_window=0, firm_windows=0, analysed_s=0)
 
     def _finish(self, visit: Visit, recording: Recording, audio: Audio) -> None:
         if not recording.next_window:

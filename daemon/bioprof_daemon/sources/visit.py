@@ -19,7 +19,7 @@ class Visit:
     expected: str | None = None
     """The file's signature when those two were judged. A visit may wait long for its turn."""
     redo: Recording | None = None
-    """The analysis to replace, for `bioprof reanalyse`."""
+    """For `bioprof reanalyse`: a second hearing of a stored recording, to begin or go on with."""
     finished: Callable[["Visit"], None] = lambda _: None
     """Called once everything from this visit is stored."""
     progressed: Callable[[], None] | None = None

@@ -4,19 +4,17 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.resources import files
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import structlog
 from filelock import FileLock, Timeout
 
+from bioprof_daemon.store.migration import VERSION, bring_up_to_date
 from bioprof_model.errors import BioprofError
 
-VERSION = 1
 _ALWAYS_CHECKED_BYTES = 1 << 30
 
 
@@ -33,6 +31,13 @@ class Database:
         db = cls(state_dir)
         if not db.path.exists() or not db._version():
             raise BioprofError(f"{state_dir} has no store; run bioprof-daemon first, or give its --state-dir")
+        if db._version() < VERSION:
+            if db.in_use():
+                raise BioprofError(
+                    f"an earlier BioPROF is analysing into {state_dir}; restart it, to upgrade the store"
+                )
+            with db.analysing():
+                db._upgrade()
         return db
 
     @contextmanager
@@ -119,15 +124,17 @@ class Database:
                 raise
             damage = str(error)
         aside = self._set_aside() if damage else None
-        if not self._version():
-            schema = files(__package__).joinpath("schema.sql").read_text()
-            self.connection.executescript(
-                f"PRAGMA journal_mode=WAL; BEGIN; {schema} PRAGMA user_version={VERSION}; COMMIT"
-            )
+        self._upgrade()
         if aside:
             structlog.get_logger().error("the store was damaged; starting a new one", damage=damage, kept_in=str(aside))
             self.set_fact("damaged", str(aside))
         self._suspect.unlink(missing_ok=True)
+
+    def _upgrade(self) -> None:
+        if 0 < (version := self._version()) < VERSION:
+            structlog.get_logger().info("upgrading the store; this happens once", format=VERSION)
+        if version < VERSION:
+            bring_up_to_date(self.connection)
 
     def _damage(self) -> str | None:
         """A large store takes minutes to check, so it is checked only after damage has been met."""
@@ -146,14 +153,6 @@ class Database:
             with suppress(FileNotFoundError):
                 path.rename(aside / path.name)
         return aside
-
-
-def insert_rows(connection: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:
-    """Many rows a statement: `executemany` gives up the interpreter lock for each, and must win it back."""
-    source = iter(rows)
-    while chunk := list(islice(source, 64)):
-        places = ", ".join([f"({', '.join('?' * len(chunk[0]))})"] * len(chunk))
-        connection.execute(f"INSERT INTO {table} VALUES {places}", [value for row in chunk for value in row])
 
 
 def is_damage(error: sqlite3.Error) -> bool:

@@ -1,55 +1,106 @@
 """Writing events, and reading them in the form that users see."""
 
+import json
+import math
 import sqlite3
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bioprof_daemon.records import Event, iso
-from bioprof_daemon.store.database import Database, insert_rows
-from bioprof_daemon.store.recordings import Row
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.rows import insert_rows
+from bioprof_model.decision import Detection
+
+_COLUMNS = """events (seq, id, recording, window, channel, offset_s, duration_s, start, hour, kind, nearest,
+    scientific_name, suggestion, suggestion_scientific_name, suggestion_score, knownness, threshold, bundle, group_id,
+    likeness, fresh, replayed, shown, clip, speech)"""
 
 
-def insert(connection: sqlite3.Connection, events: Sequence[Event], rows: dict[str, Row], bundle: str) -> range:
-    """`rows` has each recording's, by its key. Returns the events' sequence numbers."""
+def insert(
+    connection: sqlite3.Connection, events: Sequence[Event], ids: dict[str, int], bundle: str, replayed: bool = False
+) -> range:
+    """`ids` has each recording's, by its key. Returns the events' sequence numbers."""
     (last,) = connection.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'").fetchone()
     numbers = range(last + 1, last + 1 + len(events))
 
     def values(seq: int, event: Event) -> tuple[Any, ...]:
-        (recording, shown), window, verdict = rows[event.recording.key], event.window, event.verdict
+        found, recording = event.found, event.recording
+        place = ids[recording.key], event.window, event.channel, found.offset_s, found.duration_s
+        if isinstance(found, Detection):
+            what: tuple[Any, ...] = "detection", found.label, found.scientific_name, None, None, None
+        else:
+            score = found.suggestion_score and round(found.suggestion_score, 4)
+            what = "unknown", found.nearest, None, found.suggestion, found.suggestion_scientific_name, score
         return (
-            seq,
-            event.id,
-            recording,
-            window.index,
-            window.channel,
-            window.offset_s,
-            window.duration_s,
-            event.start,
-            int((event.start + event.recording.utc_offset_s) / 3600),
-            verdict.kind == "known",
-            verdict.nearest,
-            verdict.also,
-            round(verdict.knownness, 4),
-            round(verdict.threshold, 4),
-            bundle,
-            event.group,
-            event.fresh,
-            event.speech,
-            shown,
+            *(seq, event.id, *place, event.start, int((event.start + recording.utc_offset_s) / 3600), *what),
+            *(round(found.knownness, 4), round(found.threshold, 4), bundle, event.group, event.likeness, event.fresh),
+            *(replayed or bool(recording.replaces), not recording.replaces, event.clip, event.speech),
         )
 
-    insert_rows(connection, "events", map(values, numbers, events))
+    insert_rows(connection, _COLUMNS, map(values, numbers, events))
     return numbers
 
 
+def retire(connection: sqlite3.Connection, recording: int, bundle: str) -> None:
+    """Make way for a recording's new results from `bundle`. Those of other bundles are kept, out of sight."""
+    connection.execute(
+        "DELETE FROM events WHERE recording = ? AND (bundle = ? OR kind = 'missed')", (recording, bundle)
+    )
+    connection.execute("UPDATE events SET shown = 0 WHERE recording = ? AND shown", (recording,))
+
+
+def current(db: Database, recording: int) -> list[sqlite3.Row]:
+    """What the model now says of a recording."""
+    columns = "window, channel, suggestion_scientific_name AS suggested, group_id, likeness, speech, fresh"
+    decided = f"SELECT {columns} FROM events WHERE recording = ? AND shown AND kind != 'missed' ORDER BY seq"
+    return db.execute(decided, recording).fetchall()
+
+
+def tally(db: Database, recordings: Sequence[int]) -> Counter[str]:
+    """What the model now says of these recordings: their events, by class or as `unknown`."""
+    counts = """SELECT decided, count(*) FROM events WHERE recording IN (SELECT value FROM json_each(?)) AND shown
+                AND kind != 'missed' GROUP BY 1"""
+    return Counter(dict(db.execute(counts, json.dumps(recordings)).fetchall()))
+
+
 def latest(db: Database, count: int) -> list[sqlite3.Row]:
-    return db.execute("SELECT * FROM event_rows WHERE shown ORDER BY seq DESC LIMIT ?", count).fetchall()
+    newest = "SELECT * FROM event_rows WHERE shown AND kind != 'missed' ORDER BY seq DESC LIMIT ?"
+    return db.execute(newest, count).fetchall()
+
+
+def numbered(db: Database, numbers: Iterable[int]) -> list[sqlite3.Row]:
+    """In the order given."""
+    ordered = "SELECT e.* FROM json_each(?) n JOIN event_rows e ON e.seq = n.value ORDER BY n.key"
+    return db.execute(ordered, json.dumps(list(numbers))).fetchall()
+
+
+def saved_detections(db: Database, name: str, count: int, skip: int) -> list[sqlite3.Row]:
+    """Those that have a clip, the latest day first, and the surest first within a class."""
+    saved = """SELECT seq FROM events WHERE clip IS NOT NULL AND group_id IS NULL AND shown
+               AND ?1 IN ('', name, nearest) ORDER BY hour / 24 DESC, nearest DESC, knownness DESC LIMIT ?2 OFFSET ?3"""
+    return numbered(db, (seq for (seq,) in db.execute(saved, name, count, skip).fetchall()))
+
+
+def activity(db: Database, days: int) -> list[tuple[str, int, int]]:
+    """(name, hour of the recorder's day, events) over the last `days` of recordings."""
+    last = db.value("SELECT max(hour) FROM activity WHERE count AND hour < strftime('%s') / 3600 + 48") or 0
+    totals = """SELECT name, hour % 24, sum(count) FROM activity WHERE hour > ? AND count AND name != 'background'
+                GROUP BY 1, 2"""
+    return db.execute(totals, last - 24 * days).fetchall()
+
+
+def saved_names(db: Database) -> list[str]:
+    """Those that `saved_detections` can be asked for."""
+    saved = "SELECT DISTINCT name FROM events WHERE clip IS NOT NULL AND group_id IS NULL AND shown"
+    return [name for (name,) in db.execute(saved)]
 
 
 def public(row: sqlite3.Row) -> dict[str, Any]:
     """A row of `event_rows`, as in logs and messages."""
+    is_detection = row["kind"] == "detection"
     return {
-        "event": "detection" if row["known"] else "unknown",
+        "event": row["kind"],
         "id": row["id"],
         "source": row["source"],
         "recorder": row["recorder"],
@@ -60,11 +111,15 @@ def public(row: sqlite3.Row) -> dict[str, Any]:
         "start": iso(row["start"], row["utc_offset_s"]),
         "time_source": row["time_source"],
         "time_flag": row["time_flag"],
-        "label" if row["known"] else "nearest": row["nearest"],
-        "also": row["also"],
+        "label" if is_detection else "nearest": row["nearest"],
+        "scientific_name": row["scientific_name"],
+        "score": round(0.5 + 0.5 * math.tanh(row["knownness"] / 2), 4) if is_detection else None,
         "knownness": row["knownness"],
         "threshold": row["threshold"],
         "bundle": row["bundle"],
         "group": row["group_id"],
+        "suggestion": row["suggestion"],
+        "suggestion_scientific_name": row["suggestion_scientific_name"],
+        "suggestion_score": row["suggestion_score"],
         "age": "fresh" if row["fresh"] else "backlog",
     }

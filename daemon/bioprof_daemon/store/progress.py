@@ -8,8 +8,8 @@ from bioprof_daemon.records import Gap, Item, Note, Slice
 from bioprof_daemon.store import recordings
 
 
-def save(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[str, recordings.Row], list[Note]]:
-    """Returns the rows of the recordings that have slices, and the closing notes that must follow their events."""
+def save(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[str, int], list[Note]]:
+    """Returns the ids of the recordings that have slices, and the closing notes that must follow their events."""
     notes: dict[str, list[Note]] = defaultdict(list)
     last: dict[str, Slice] = {}
     firm: dict[str, int] = {}

@@ -1,4 +1,5 @@
--- Format 1. Times are Unix seconds. A change here needs a new version and a migration in database.py.
+-- Format 2. Times are Unix seconds. A change here needs a new version, and a step in migration.py.
+-- There are three kinds of fact: what was heard, what was decided from that, and what a person said.
 
 CREATE TABLE recordings (
     id INTEGER PRIMARY KEY,
@@ -25,9 +26,9 @@ CREATE TABLE recordings (
     head TEXT NOT NULL,             -- a hash of its first audio, to find it under a new name
     mark_bytes INTEGER NOT NULL,
     mark TEXT NOT NULL,             -- a hash across its first mark_bytes of audio, to tell grown from replaced
-    run TEXT NOT NULL,              -- the bundle of a reanalysis; empty for a first analysis
-    replaces TEXT,                  -- the key of the analysis that this one takes over from when it is done
-    shown INTEGER NOT NULL          -- whether this is the recording's current analysis
+    replaces TEXT,                  -- while a recording's audio is heard again: its key. It takes over these results
+    decided_with TEXT NOT NULL DEFAULT '',  -- a hash of the model and settings behind its events; empty if mixed
+    shown INTEGER AS (replaces IS NULL)
 );
 CREATE INDEX recordings_path ON recordings (path) WHERE path IS NOT NULL AND shown;
 CREATE INDEX recordings_head ON recordings (head, inode);
@@ -35,46 +36,100 @@ CREATE INDEX recordings_source ON recordings (source, outcome) WHERE shown;
 CREATE INDEX recordings_start ON recordings (source, start) WHERE shown;
 CREATE INDEX recordings_flawed ON recordings (id) WHERE reason IS NOT NULL AND shown;
 
+CREATE TABLE gaps (source TEXT, start REAL, end REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (source, start));
+
+-- Heard ---------------------------------------------------------------------------------------------------------------
+
+-- One for each embedding id.
+CREATE TABLE spaces (
+    id INTEGER PRIMARY KEY,
+    embedding_id TEXT NOT NULL UNIQUE,
+    scaling BLOB,                   -- how its embeddings are standardised for comparing; NULL without a bundle
+    layout TEXT,                    -- JSON: the sizes of its records in `heard`, and where its views lie
+    heard_bytes INTEGER NOT NULL DEFAULT 0
+);
+
+CREATE TABLE heard (
+    id INTEGER PRIMARY KEY,
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
+    window INTEGER NOT NULL,
+    channel INTEGER NOT NULL,
+    space INTEGER NOT NULL REFERENCES spaces,
+    record BLOB NOT NULL,           -- see bioprof_model/heard.py
+    UNIQUE (recording, window, channel)
+);
+
+-- Windows without a signal: a dead microphone, or silence that a triggered recorder left out.
+CREATE TABLE flat_windows (
+    recording INTEGER REFERENCES recordings ON DELETE CASCADE, window INTEGER, PRIMARY KEY (recording, window)
+) WITHOUT ROWID;
+
+-- The running mean of what each recorder hears. Unknown sounds are grouped by how they differ from it.
+CREATE TABLE backgrounds (
+    space INTEGER REFERENCES spaces, source TEXT, recorder TEXT, mean BLOB NOT NULL, weight INTEGER NOT NULL,
+    UNIQUE (space, source, recorder)
+);
+
+CREATE TABLE clips (
+    name TEXT PRIMARY KEY,          -- clips/<name>.wav
+    recording INTEGER NOT NULL,
+    channel INTEGER NOT NULL,
+    offset_s REAL NOT NULL,
+    duration_s REAL NOT NULL,
+    bytes INTEGER NOT NULL
+);
+CREATE INDEX clips_recording ON clips (recording);
+
+-- Decided -------------------------------------------------------------------------------------------------------------
+
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL,
-    recording INTEGER NOT NULL REFERENCES recordings,
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
     window INTEGER NOT NULL,
     channel INTEGER NOT NULL,
     offset_s REAL NOT NULL,
     duration_s REAL NOT NULL,
     start REAL NOT NULL,
     hour INTEGER NOT NULL,          -- hours since 1970 on the recorder's clock
-    known INTEGER NOT NULL,
-    nearest TEXT NOT NULL,
-    also TEXT,
-    knownness REAL NOT NULL,
-    threshold REAL NOT NULL,
-    bundle TEXT NOT NULL,
+    kind TEXT NOT NULL,             -- detection, unknown, or missed: a person named a sound where the model has none
+    nearest TEXT,
+    scientific_name TEXT,
+    knownness REAL,
+    threshold REAL,
+    bundle TEXT,
     group_id INTEGER,
-    fresh INTEGER NOT NULL,
-    speech INTEGER NOT NULL,        -- its clip was withheld
-    shown INTEGER NOT NULL,
-    UNIQUE (recording, window, channel)
+    likeness REAL,                  -- to its group
+    suggestion TEXT,
+    suggestion_scientific_name TEXT,
+    suggestion_score REAL,
+    fresh INTEGER NOT NULL DEFAULT 0,
+    replayed INTEGER NOT NULL DEFAULT 0,
+    shown INTEGER NOT NULL,         -- 0 for the results of an earlier bundle
+    clip TEXT,
+    speech INTEGER NOT NULL DEFAULT 0,  -- its clip was withheld
+    label TEXT,                     -- the id of the label that applies to it
+    reviewed TEXT,                  -- that label's name; empty if dropped
+    decided TEXT AS (CASE kind WHEN 'detection' THEN nearest WHEN 'unknown' THEN 'unknown' ELSE 'background' END),
+    name TEXT AS (coalesce(nullif(reviewed, ''), decided))  -- what was said overrides what was decided
 );
+CREATE INDEX events_recording ON events (recording, window);
 CREATE INDEX events_start ON events (start);
 CREATE INDEX events_group ON events (group_id, start) WHERE group_id IS NOT NULL;
+CREATE INDEX events_clip ON events (clip) WHERE clip IS NOT NULL;
+CREATE INDEX events_group_clips ON events (group_id, nearest, hour) WHERE clip IS NOT NULL;
 
--- Windows without a signal: a dead microphone, or silence that a triggered recorder left out.
-CREATE TABLE flat_windows (
-    recording INTEGER REFERENCES recordings, window INTEGER, PRIMARY KEY (recording, window)
-) WITHOUT ROWID;
-
--- One for each embedding id: the frame in which its embeddings are grouped and searched.
-CREATE TABLE spaces (id INTEGER PRIMARY KEY, embedding_id TEXT NOT NULL UNIQUE, frame BLOB NOT NULL);
-
-CREATE TABLE embeddings (
+-- For "more like this".
+CREATE TABLE sketches (
     event INTEGER PRIMARY KEY REFERENCES events ON DELETE CASCADE,
     space INTEGER NOT NULL REFERENCES spaces,
-    sketch BLOB NOT NULL,           -- 256 bits, for a first pass of "more like this"
+    sketch BLOB NOT NULL            -- 256 bits, for a first pass
+);
+-- Events from format 1 have nothing in `heard`, but they have this.
+CREATE TABLE event_vectors (
+    event INTEGER PRIMARY KEY REFERENCES events ON DELETE CASCADE,
     vector BLOB NOT NULL            -- a float32 scale, then each value's signed square root as an int8
 );
-CREATE INDEX embeddings_sketch ON embeddings (event, space, sketch);
 
 CREATE TABLE groups (
     id INTEGER PRIMARY KEY,
@@ -83,57 +138,76 @@ CREATE TABLE groups (
     weight INTEGER NOT NULL,
     count INTEGER NOT NULL DEFAULT 0,
     merged_into INTEGER,
-    suggestion TEXT
+    suggestion TEXT                 -- from format 1, whose events have none of their own
 );
 CREATE INDEX groups_count ON groups (count);
 
-CREATE TABLE clips (
-    event INTEGER PRIMARY KEY,      -- outlives its event once labelled
-    name TEXT NOT NULL UNIQUE,      -- clips/<name>.wav
-    recording TEXT NOT NULL,
-    bucket TEXT NOT NULL,           -- clips compete within a group, or within a class and day
-    merit REAL NOT NULL,
-    bytes INTEGER NOT NULL,
-    label TEXT                      -- NULL until reviewed; empty if dropped
+CREATE TABLE alerts (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL, source TEXT NOT NULL,
+    event TEXT NOT NULL, start TEXT NOT NULL, group_id INTEGER, recorder TEXT, suggestion TEXT
 );
-CREATE INDEX clips_bucket ON clips (bucket, label, merit);
-CREATE INDEX clips_label ON clips (label) WHERE label IS NOT NULL;
 
-CREATE TABLE actions (id INTEGER PRIMARY KEY, summary TEXT NOT NULL, earlier TEXT NOT NULL);
+-- Kept by the triggers below, so that the page never counts events.
+CREATE TABLE activity (hour INTEGER, name TEXT, count INTEGER NOT NULL, PRIMARY KEY (hour, name)) WITHOUT ROWID;
+
+-- Said ----------------------------------------------------------------------------------------------------------------
+
+CREATE TABLE labels (
+    id TEXT PRIMARY KEY,
+    recording TEXT NOT NULL,        -- its key
+    channel INTEGER NOT NULL,
+    start_s REAL NOT NULL,
+    end_s REAL NOT NULL,
+    about TEXT NOT NULL,            -- what the model had decided there
+    alone INTEGER NOT NULL,         -- whether that was the only event in its window
+    name TEXT,                      -- empty if dropped; NULL once undone
+    who TEXT,
+    time REAL NOT NULL,
+    clip TEXT
+);
+CREATE INDEX labels_recording ON labels (recording);
+CREATE INDEX labels_clip ON labels (clip);
+
+-- For undoing.
+CREATE TABLE actions (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);
+CREATE TABLE action_labels (
+    action INTEGER REFERENCES actions ON DELETE CASCADE, label TEXT, earlier TEXT, PRIMARY KEY (action, label)
+) WITHOUT ROWID;
+
 CREATE TABLE lessons (
     id INTEGER PRIMARY KEY, time REAL NOT NULL, base TEXT NOT NULL, bundle TEXT NOT NULL, results TEXT NOT NULL,
     active INTEGER NOT NULL
 );
 
-CREATE TABLE gaps (source TEXT, start REAL, end REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (source, start));
-CREATE TABLE alerts (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL, source TEXT NOT NULL,
-    event TEXT NOT NULL, start TEXT NOT NULL, group_id INTEGER
-);
+-- The daemon's own notes ----------------------------------------------------------------------------------------------
+
 CREATE TABLE cursors (output TEXT PRIMARY KEY, seq INTEGER NOT NULL);
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
--- Kept by the triggers below, so that the page never counts events. The label of unknowns is empty.
-CREATE TABLE activity (hour INTEGER, label TEXT, count INTEGER NOT NULL, PRIMARY KEY (hour, label)) WITHOUT ROWID;
-
+CREATE TRIGGER heard_added AFTER INSERT ON heard BEGIN
+    UPDATE spaces SET heard_bytes = heard_bytes + length(new.record) WHERE id = new.space;
+END;
+CREATE TRIGGER heard_removed AFTER DELETE ON heard BEGIN
+    UPDATE spaces SET heard_bytes = heard_bytes - length(old.record) WHERE id = old.space;
+END;
 CREATE TRIGGER event_added AFTER INSERT ON events WHEN new.shown BEGIN
-    INSERT INTO activity VALUES (new.hour, iif(new.known, new.nearest, ''), 1) ON CONFLICT DO UPDATE SET count = count + 1;
+    INSERT INTO activity VALUES (new.hour, new.name, 1) ON CONFLICT DO UPDATE SET count = count + 1;
     UPDATE groups SET count = count + 1 WHERE id = new.group_id;
 END;
-CREATE TRIGGER event_removed AFTER DELETE ON events BEGIN
-    UPDATE activity SET count = count - old.shown WHERE hour = old.hour AND label = iif(old.known, old.nearest, '');
-    UPDATE groups SET count = count - old.shown WHERE id = old.group_id;
-    DELETE FROM clips WHERE event = old.seq AND label IS NULL;
+CREATE TRIGGER event_removed AFTER DELETE ON events WHEN old.shown BEGIN
+    UPDATE activity SET count = count - 1 WHERE hour = old.hour AND name = old.name;
+    UPDATE groups SET count = count - 1 WHERE id = old.group_id;
 END;
-CREATE TRIGGER event_changed AFTER UPDATE OF hour, shown, group_id ON events BEGIN
-    UPDATE activity SET count = count - old.shown WHERE hour = old.hour AND label = iif(old.known, old.nearest, '');
-    INSERT INTO activity VALUES (new.hour, iif(new.known, new.nearest, ''), new.shown)
-        ON CONFLICT DO UPDATE SET count = count + new.shown;
+CREATE TRIGGER event_changed AFTER UPDATE OF hour, shown, group_id, reviewed ON events BEGIN
+    UPDATE activity SET count = count - old.shown WHERE hour = old.hour AND name = old.name;
+    INSERT INTO activity VALUES (new.hour, new.name, new.shown) ON CONFLICT DO UPDATE SET count = count + new.shown;
     UPDATE groups SET count = count - old.shown WHERE id = old.group_id;
     UPDATE groups SET count = count + new.shown WHERE id = new.group_id;
 END;
 
+-- Exports, the page and messages all read this.
 CREATE VIEW event_rows AS
-SELECT e.*, r.key, r.source, r.recorder, r.file, r.rate, r.utc_offset_s, r.time_source, r.time_flag, r.run,
-       r.duration_s AS recording_s, r.start AS recording_start, c.name AS clip, c.label AS reviewed
-FROM events e JOIN recordings r ON r.id = e.recording LEFT JOIN clips c ON c.event = e.seq;
+SELECT e.*, r.key, r.source, r.recorder, r.file, r.rate, r.utc_offset_s, r.time_source, r.time_flag,
+       r.duration_s AS recording_s, l.who AS reviewed_by, l.time AS reviewed_at, c.offset_s AS clip_offset_s
+FROM events e JOIN recordings r ON r.id = e.recording LEFT JOIN labels l ON l.id = e.label
+LEFT JOIN clips c ON c.name = e.clip;

@@ -54,7 +54,10 @@ player.onended = player.onerror = () => playing?.classList.remove("playing");
 export function sound(event) {
   if (!event.clip) return h("div.silent", {}, event.speech ? "Speech: audio withheld" : "No clip was saved");
   const picture = h("img", { src: `clips/${event.clip}.png`, alt: "Play this clip", loading: "lazy" });
-  const element = button(picture, " ", () => {
+  // A clip is 8 s wide. A bar under it shows where in it this event lies.
+  const extent = h("span.extent", {});
+  Object.assign(extent.style, { left: `${12.5 * event.clip_offset_s}%`, width: `${12.5 * event.duration_s}%` });
+  const element = button([picture, extent], " ", () => {
     const wasPlaying = element.classList.contains("playing");
     player.pause();
     playing?.classList.remove("playing");
@@ -77,10 +80,14 @@ export function nameForm(clips, placeholder, verb) {
   return h("form.row", { onsubmit }, input, h(clips.length > 1 ? "button.primary" : "button", {}, verb));
 }
 
+export function suggestion({ suggestion, suggestion_score: score }) {
+  return suggestion && h("span.soft.small", {}, "BirdNET suggests ", h("i", {}, suggestion), score && `, ${score.toFixed(2)}`);
+}
+
 export function clipCard(event) {
   const dropped = event.reviewed === "";
   const title = dropped ? "dropped" : event.reviewed ? `✓ ${event.reviewed}` : event.label ?? "unknown";
-  const score = event.similarity ? `${Math.round(100 * event.similarity)}% alike` : `knownness ${event.knownness.toFixed(1)}`;
+  const score = event.similarity ? `${Math.round(100 * event.similarity)}% alike` : event.score && `score ${event.score.toFixed(2)}`;
   const actions = [
     event.clip && event.label && button("Confirm", "c", () => label([event], event.label)),
     event.clip && button("Background", "b", () => label([event], "background")),
@@ -90,6 +97,8 @@ export function clipCard(event) {
   return h(dropped ? "article.card.dropped" : "article.card", { tabIndex: 0 },
     sound(event),
     h("div.row.spread", {}, h(event.reviewed || event.label ? "b.known" : "b.unknown", {}, title), h("span.soft.small", {}, score)),
+    event.scientific_name && h("i.soft.small", {}, event.scientific_name),
+    suggestion(event),
     h("div.soft.small", { title: event.file ?? "" }, `${when(event.start)} · ${event.recorder}`),
     h("div.row.actions", {}, actions),
     event.clip && nameForm([event], event.label ? "Correct to…" : "Name this clip…", "Set"));

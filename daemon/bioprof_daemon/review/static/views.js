@@ -1,6 +1,6 @@
 // One function a view. Each takes the parts of the address after its name, and returns the page's contents.
 
-import { act, api, button, clipCard, h, label, nameForm, plural, sound, table, when } from "./parts.js";
+import { act, api, button, clipCard, h, label, nameForm, plural, sound, suggestion, table, when } from "./parts.js";
 
 const PAGE = 48;
 const percent = (share) => `${Math.round(100 * share)}%`;
@@ -19,7 +19,6 @@ function chooser(options, chosen, address) {
 
 const span = (group) => `Heard ${plural(group.count, "time")}, ${when(group.first)} to ${when(group.last)}`;
 const names = (group) => group.names.length > 0 && h("b.known", {}, `✓ ${group.names.join(", ")}`);
-const suggestion = (group) => group.suggestion && h("span.soft", {}, "BirdNET’s suggestion: ", h("i", {}, group.suggestion));
 
 export async function groups(summary, skip = 0) {
   const found = await api(`groups?skip=${+skip}`);
@@ -50,7 +49,7 @@ export async function group(summary, id) {
 
 export async function detections(summary, name = "", skip = 0) {
   const found = await api(`detections?label=${encodeURIComponent(name)}&skip=${+skip}`);
-  const options = [["", "All classes"], ...summary.names.map((name) => [name, name])];
+  const options = [["", "All classes"], ...(await api("detected")).map((name) => [name, name])];
   return [
     heading("Detections", "The best few of each class and day. Confirm them, or correct them; “unknown” is a name too."),
     chooser(options, name, (value) => `detections/${encodeURIComponent(value)}`),
@@ -68,11 +67,11 @@ function heatMap(activity) {
   const hours = [...Array(24).keys()].map((hour) => h("th", {}, hour % 3 ? "" : String(hour)));
   const rows = activity.map(({ label, hours }) => {
     const cells = hours.map((count, hour) => {
-      const cell = h(label ? "td.known" : "td.unknown", { title: `${plural(count, "window")} at ${hour}:00` });
+      const cell = h(label === "unknown" ? "td.unknown" : "td.known", { title: `${plural(count, "event")} at ${hour}:00` });
       cell.style.setProperty("--share", count && 0.15 + (0.85 * count) / Math.max(...hours));
       return cell;
     });
-    return h("tr", {}, h("th", {}, label || "unknown"), cells, h("th", {}, hours.reduce((a, b) => a + b).toLocaleString()));
+    return h("tr", {}, h("th", {}, label), cells, h("th", {}, hours.reduce((a, b) => a + b).toLocaleString()));
   });
   return h("div.scroll", {}, h("table.heat", {}, h("tr", {}, h("th", {}, "Hour"), hours, h("th", {}, "All")), rows));
 }
@@ -89,8 +88,8 @@ export async function station(summary, days = "0") {
     h("div.row.spread", {}, h("h2", {}, "Activity by hour of recording"), chooser(periods, days, (value) => `station/${value}`)),
     heatMap(activity),
     h("h2", {}, "Latest events"),
-    table(["Time", "Sound", "Also", "Knownness", "Recorder"],
-      events.map((event) => [when(event.start), name(event), event.also, event.knownness.toFixed(1), event.recorder])),
+    table(["Time", "Sound", "Score", "Recorder"],
+      events.map((event) => [when(event.start), name(event), event.score?.toFixed(2) ?? suggestion(event), event.recorder])),
   ];
 }
 

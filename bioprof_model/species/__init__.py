@@ -1,0 +1,1 @@
+"""BirdNET's species: their names, and which to expect at a place."""

@@ -1,0 +1,84 @@
+"""What BirdNET's classes are called, in the user's language."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from bioprof_model.arrays import Bools
+from bioprof_model.encoders import BirdNET
+from bioprof_model.encoders.birdnet_files import label_files
+from bioprof_model.errors import BioprofError, UsageError
+
+COUNT = BirdNET.species
+NOISES = (
+    "Dog",
+    "Engine",
+    "Fireworks",
+    "Gun",
+    "Human non-vocal",
+    "Human vocal",
+    "Human whistle",
+    "Power tools",
+    "Siren",
+)
+"""Classes that are not species. Their labels are these words in lower case, in every language, like the starter's."""
+_NOTHING = ("Environmental", "Noise")
+_ENGLISH = "en_us"
+_ALIASES = {"en": _ENGLISH, "en_gb": "en_uk", "en_ie": "en_uk", "nb": "no", "nn": "no", "id": "in", "pt": "pt_pt"}
+
+
+@dataclass(frozen=True)
+class Names:
+    language: str
+    scientific: list[str | None]
+    """None for a class that is not a species."""
+    labels: list[str]
+    """Empty for a class that means background."""
+
+    @cached_property
+    def is_species(self) -> Bools:
+        return np.array([name is not None for name in self.scientific])
+
+    @cached_property
+    def is_noise(self) -> Bools:
+        return ~self.is_species & np.array(list(map(bool, self.labels)))
+
+
+def read_names(audio_model: Path, language: str | None) -> Names | None:
+    """In `language`, else the locale's, else English. None if the model has no label files beside it."""
+    if not (files := label_files(audio_model)):
+        return None
+    if language and not _match(language, files):
+        raise UsageError(f"BirdNET's files have no names in '{language}'; choose from: {', '.join(sorted(files))}")
+    wishes = [language] if language else [*_locale_languages(), _ENGLISH, "en_uk", *files]
+    chosen = next(code for wish in wishes if (code := _match(wish, files)))
+    scientific, labels = list[str | None](), list[str]()
+    for first, common in read_labels(files[chosen]):
+        is_species = first not in NOISES and first not in _NOTHING
+        scientific.append(first if is_species else None)
+        labels.append((common or first) if is_species else first.lower() * (first in NOISES))
+    return Names(chosen, scientific, labels)
+
+
+def read_labels(file: Path) -> list[tuple[str, str]]:
+    """Each class's scientific and common name."""
+    lines = [line.strip().partition("_") for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
+    if len(lines) != COUNT:
+        raise BioprofError(f"{file} has {len(lines)} names, and BirdNET v2.4 has {COUNT}; get it from its makers again")
+    return [(first, common) for first, _, common in lines]
+
+
+def _locale_languages() -> list[str]:
+    """In gettext's order of precedence."""
+    given = (os.environ.get(name) for name in ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"))
+    return next(filter(None, given), "").split(":")
+
+
+def _match(wish: str, files: dict[str, Path]) -> str | None:
+    code = re.split(r"[.@]", wish.strip().lower().replace("-", "_"))[0]
+    candidates = (name for own in (code, code.partition("_")[0]) for name in (own, _ALIASES.get(own, own)))
+    return next((name for name in candidates if name in files), None)

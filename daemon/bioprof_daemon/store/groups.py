@@ -1,0 +1,83 @@
+"""Groups of unknown sounds."""
+
+import sqlite3
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from bioprof_daemon.store.database import Database
+from bioprof_model.arrays import Floats
+
+_SUGGEST_FROM = 60
+
+
+def taking_members(db: Database, space: int) -> list[tuple[int, int, Floats]]:
+    """Each one's id, weight and mean."""
+    rows = db.execute("SELECT id, weight, mean FROM groups WHERE space = ? AND mean IS NOT NULL", space)
+    return [(number, weight, np.frombuffer(mean, "<f4")) for number, weight, mean in rows]
+
+
+def next_id(db: Database) -> int:
+    return db.value("SELECT coalesce(max(id), 0) + 1 FROM groups")
+
+
+def save(
+    connection: sqlite3.Connection, group: int, space: int, mean: Floats | None, weight: int, merged_into: int | None
+) -> None:
+    upsert = """INSERT INTO groups (id, space, mean, weight, merged_into) VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT DO UPDATE SET mean = ?3, weight = ?4, merged_into = ?5"""
+    connection.execute(
+        upsert, (group, space, None if mean is None else mean.astype("<f4").tobytes(), weight, merged_into)
+    )
+
+
+def move_members(connection: sqlite3.Connection, group: int, into: int) -> None:
+    connection.execute("UPDATE events SET group_id = ? WHERE group_id = ?", (into, group))
+
+
+def last_heard(db: Database, group: int, source: str, recorder: str, count: int) -> list[float]:
+    """The starts of the group's latest events at one recorder."""
+    latest = """SELECT start FROM event_rows WHERE group_id = ? AND shown AND source = ? AND recorder = ?
+                ORDER BY start DESC LIMIT ?"""
+    return [start for (start,) in db.execute(latest, group, source, recorder, count)]
+
+
+def ranked(db: Database, count: int, skip: int) -> list[int]:
+    """Those with clips to review first, and the most often heard first among them."""
+    order = """WITH waiting AS (SELECT DISTINCT group_id FROM events
+                                WHERE clip IS NOT NULL AND group_id IS NOT NULL AND shown AND reviewed IS NULL)
+               SELECT id FROM groups WHERE count > 0 ORDER BY id IN waiting DESC, count DESC, id LIMIT ? OFFSET ?"""
+    return [number for (number,) in db.execute(order, count, skip)]
+
+
+def find(db: Database, number: int) -> sqlite3.Row | None:
+    """An id that was merged away still leads to its sounds."""
+    while (row := db.execute("SELECT * FROM groups WHERE id = ?", number).fetchone()) and row["merged_into"]:
+        number = row["merged_into"]
+    return row
+
+
+def first_and_last(db: Database, group: int) -> list[sqlite3.Row | None]:
+    end = "SELECT * FROM event_rows WHERE group_id = ? AND shown ORDER BY start {} LIMIT 1"
+    return [db.execute(end.format(order), group).fetchone() for order in ("ASC", "DESC")]
+
+
+def with_clips(db: Database, group: int) -> list[sqlite3.Row]:
+    """The `seq` and `reviewed` of its events that can be heard: those to review first, the most typical first."""
+    best = """SELECT seq, reviewed FROM events INDEXED BY events_group_clips WHERE group_id = ? AND clip IS NOT NULL
+              AND shown ORDER BY reviewed IS NOT NULL, reviewed = '', likeness DESC"""
+    return db.execute(best, group).fetchall()
+
+
+def suggestion(db: Database, group: sqlite3.Row) -> dict[str, Any]:
+    """BirdNET's answer for the views of its latest members, if a third of them agree, and the highest score of that."""
+    latest = """SELECT suggestion, suggestion_scientific_name, suggestion_score FROM events
+                WHERE group_id = ? AND shown ORDER BY start DESC LIMIT ?"""
+    members = db.execute(latest, group["id"], _SUGGEST_FROM).fetchall()
+    scores: dict[tuple[str, ...], list[float]] = defaultdict(list)
+    for *name, score in members:
+        scores[tuple(name)] += [score] if score else []
+    name, own = max(scores.items(), key=lambda entry: sum(entry[1]), default=((), []))
+    found = (*name, max(own)) if own and 3 * len(own) >= len(members) else (group["suggestion"], None, None)
+    return dict(zip(("suggestion", "suggestion_scientific_name", "suggestion_score"), found, strict=True))

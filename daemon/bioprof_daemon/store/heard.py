@@ -1,0 +1,74 @@
+"""What was heard in each window: keeping it, reading it back, and letting the oldest go."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+
+from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.rows import insert_rows
+from bioprof_daemon.store.spaces import EmbeddingSpace
+from bioprof_model.heard import Heard
+
+_WINDOWS_A_READ, _ROWS_A_DELETE = 512, 500
+_OVERHEAD = 1.07
+"""SQLite's own bytes, and those of the index."""
+
+
+def insert(connection: sqlite3.Connection, recordings: Sequence[int], heard: Heard, space: EmbeddingSpace) -> None:
+    """`recordings` has each window's."""
+    places = heard.records["index"].tolist(), heard.records["channel"].tolist()
+    rows = zip(recordings, *places, repeat(space.id), (record.tobytes() for record in heard.records))
+    insert_rows(connection, "heard (recording, window, channel, space, record)", rows)
+
+
+def between(db: Database, key: str, first: int, end: int, space: EmbeddingSpace) -> Heard | None:
+    """A recording's windows from number `first` until `end`, as far as they are kept."""
+    kept = """SELECT record FROM heard WHERE recording = (SELECT id FROM recordings WHERE key = ?)
+              AND window >= ? AND window < ? AND space = ? ORDER BY window, channel"""
+    data = b"".join(record for (record,) in db.execute(kept, key, first, end, space.id))
+    return Heard.from_bytes(space.layout, data) if data and space.layout else None
+
+
+def whole(db: Database, key: str, windows: int, space: EmbeddingSpace) -> Iterator[Heard]:
+    """A recording's windows, some hundreds at a time."""
+    for first in range(0, windows, _WINDOWS_A_READ):
+        if part := between(db, key, first, first + _WINDOWS_A_READ, space):
+            yield part
+
+
+def is_complete(db: Database, recording: int, windows: int, space: EmbeddingSpace) -> bool:
+    """Windows go in the order that they came, so one that is partly gone is the first, with fewer channels."""
+    count = """SELECT count(*), min(channels) = max(channels) FROM (
+                   SELECT count(*) AS channels FROM heard WHERE recording = ? AND space = ? GROUP BY window)"""
+    return tuple(db.execute(count, recording, space.id).fetchone()) == (windows, 1)
+
+
+def used_bytes(db: Database) -> float:
+    span = "SELECT (SELECT max(event) FROM event_vectors) - event + 1, length(vector) FROM event_vectors LIMIT 1"
+    count, size = db.execute(span).fetchone() or (0, 0)
+    return _OVERHEAD * (db.value("SELECT total(heard_bytes) FROM spaces") + count * size)
+
+
+def reusable_bytes(db: Database) -> int:
+    """Room inside the store's file, which never shrinks."""
+    return db.value("PRAGMA freelist_count") * db.value("PRAGMA page_size")
+
+
+def trim(db: Database, keep_bytes: float) -> None:
+    """The oldest go first. A file that is still being read is spared, because its next windows need their context."""
+    while (excess := used_bytes(db) - keep_bytes) > 0:
+        with db.transaction():
+            vectors = db.execute("SELECT event, length(vector) FROM event_vectors LIMIT ?", _ROWS_A_DELETE).fetchall()
+            oldest = """SELECT heard.id, length(record), recording, window FROM heard
+                        CROSS JOIN recordings r ON r.id = recording
+                        WHERE outcome != 'reading' OR window < next_window - 120 ORDER BY 1 LIMIT ?"""
+            if not (rows := vectors or db.execute(oldest, _ROWS_A_DELETE).fetchall()):
+                return
+            for row in rows[: 1 + int(excess / _OVERHEAD / rows[0][1])]:
+                if vectors:
+                    db.execute("DELETE FROM event_vectors WHERE event = ?", row[0])
+                    db.execute("DELETE FROM sketches WHERE event = ?", row[0])
+                else:
+                    own = "SELECT seq FROM events WHERE recording = ? AND window = ?"
+                    db.execute(f"DELETE FROM sketches WHERE event IN ({own})", row["recording"], row["window"])
+                    db.execute("DELETE FROM heard WHERE id = ?", row[0])

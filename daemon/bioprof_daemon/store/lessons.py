@@ -1,0 +1,44 @@
+"""Which bundles have been taught, and from which."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from bioprof_daemon.store.database import Database
+
+
+def folder(db: Database, bundle_id: str) -> Path:
+    return db.state_dir / "taught" / bundle_id
+
+
+def active(db: Database, base_id: str) -> list[dict[str, Any]]:
+    """The results of each lesson on this base that hasn't been rolled back, the latest first."""
+    rows = db.execute("SELECT results FROM lessons WHERE base = ? AND active ORDER BY id DESC", base_id)
+    return [json.loads(results) for (results,) in rows]
+
+
+def base_of(db: Database, bundle_id: str) -> str:
+    return db.value("SELECT base FROM lessons WHERE active AND bundle = ?", bundle_id) or bundle_id
+
+
+def state(db: Database) -> str | None:
+    """Changes whenever a lesson is given or rolled back."""
+    return db.value("SELECT group_concat(id) FROM lessons WHERE active")
+
+
+def add(db: Database, base_id: str, results: dict[str, Any]) -> None:
+    values = time.time(), base_id, results["bundle"], json.dumps(results)
+    db.execute("INSERT INTO lessons VALUES (NULL, ?, ?, ?, ?, 1)", *values)
+
+
+def roll_back(db: Database, base_id: str) -> bool:
+    last = "SELECT max(id) FROM lessons WHERE base = ? AND active"
+    return bool(db.execute(f"UPDATE lessons SET active = 0 WHERE id = ({last})", base_id).rowcount)
+
+
+def retire_all_but(db: Database, count: int) -> set[str]:
+    """Returns the bundles that none of the latest `count` lessons gave."""
+    db.execute("UPDATE lessons SET active = 0 WHERE id <= (SELECT max(id) FROM lessons) - ?", count)
+    kept = {bundle for (bundle,) in db.execute("SELECT bundle FROM lessons ORDER BY id DESC LIMIT ?", count)}
+    return {bundle for (bundle,) in db.execute("SELECT bundle FROM lessons")} - kept
