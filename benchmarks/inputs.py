@@ -5,6 +5,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice
 
 import numpy as np
@@ -74,7 +75,8 @@ def recordings(folder, kind, clips, windows):
     each = each or windows
     count = max(1, windows // each)
     distinct = count if each == 1 else min(count, _DISTINCT_LONG_FILES)
-    paths = [folder / f"{number:06}{suffix}" for number in range(count)]
+    times = (datetime(2024, 1, 1, tzinfo=UTC) + timedelta(minutes=2 * number) for number in range(count))
+    paths = [folder / f"{time:%Y%m%d_%H%M%S}{suffix}" for time in times]  # or files of equal audio would count once
     folder.mkdir(parents=True)
 
     def write(number):

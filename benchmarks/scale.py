@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import soundfile
 
 from bioprof_daemon.records import Note, Recording
 from bioprof_daemon.sources.identity import signature
+from bioprof_daemon.store import opening
 from bioprof_daemon.store import recordings as recording_table
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.rows import insert_rows
@@ -32,7 +34,7 @@ CLIPS = [made_up_clip(species, 0) for species in range(12)]
 
 def new_store(folder):
     folder.mkdir()
-    (db := Database(folder)).prepare()
+    opening.prepare(db := Database(folder))
     return db
 
 
@@ -53,7 +55,8 @@ def restart(work, bundle, size):
         for number in range(size):
             (path := work / f"audio/unit{number // 1000}/{number}.wav").parent.mkdir(parents=True, exist_ok=True)
             path.touch()
-            place = {"path": bytes(path), "file": str(path), "signature": signature(path.stat())}
+            place = {"path": bytes(path), "file": str(path), "found_in": "audio"}
+            place |= zip(("size", "mtime_ns", "ctime_ns"), signature(path.stat()), strict=True)
             recording_table.save(connection, Note(Recording(str(number), "audio", "unit", outcome="done", **place)))
     with daemon("--watch", work / "audio", "--bundle", bundle, until="serving", state=db.state_dir) as (process, _):
         began = time.perf_counter()
@@ -77,7 +80,7 @@ def page(work, bundle, size):
             recording_table.save(
                 connection, Note(Recording(str(number), "old", "unit", 300 * number, outcome="done", analysed_s=80))
             )
-        insert_rows(connection, "groups", ((n, space.id, None, 0, 0, None, None) for n in range(1, 3001)))
+        insert_rows(connection, "groups", ((n, space.id, None, 0, 0, None, 0, None) for n in range(1, 3001)))
         groups = np.where(np.arange(size) % 10, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()
 
         def event(n, group):
@@ -91,8 +94,9 @@ def page(work, bundle, size):
         for first in range(int(0.6 * size), size, 10_000):  # the later ones can be searched
             heard = sample[rng.integers(len(sample), size=10_000)]
             heard.records["high"] ^= rng.integers(2, size=heard.records["high"].shape, dtype=np.int8)
-            rows = ((n // 10 + 1, n % 10, 0, space.id, own.tobytes()) for n, own in enumerate(heard.records, first))
-            insert_rows(connection, "heard (recording, window, channel, space, record)", rows)
+            records = enumerate((own.tobytes() for own in heard.records), first)
+            rows = ((n // 10 + 1, n % 10, 0, space.id, own, zlib.crc32(own)) for n, own in records)
+            insert_rows(connection, "heard (recording, window, channel, space, record, checksum)", rows)
             insert_sketches(
                 connection, space, range(first + 1, first + 10_001), space.directions(heard.embeddings[:, 0])
             )
@@ -106,7 +110,7 @@ def page(work, bundle, size):
 
         def rate(name, meanwhile):
             done = metric(ready["metrics"], "bioprof_windows_total")
-            os.link(work / "first/000000.wav", work / "audio" / name)
+            os.link(next((work / "first").iterdir()), work / "audio" / name)
             while metric(ready["metrics"], "bioprof_windows_total") < done + 50:
                 time.sleep(0.1)
             began, first = time.perf_counter(), metric(ready["metrics"], "bioprof_windows_total")
@@ -117,7 +121,7 @@ def page(work, bundle, size):
 
         (work / "audio").mkdir()
         fetch("")
-        rate("warm.wav", list)
+        rate("20240601_000000.wav", list)
         clip = db.value("SELECT name FROM clips")
         paths = [
             "api/summary",
@@ -130,8 +134,8 @@ def page(work, bundle, size):
         ]
         times = []
         alone, read = (
-            rate("a.wav", list),
-            rate("b.wav", lambda: times.append((path := paths[len(times) % len(paths)], fetch(path)))),
+            rate("20240602_000000.wav", list),
+            rate("20240603_000000.wav", lambda: times.append((path := paths[len(times) % len(paths)], fetch(path)))),
         )
         for path in paths:
             busy = max(took for own, took in times if own == path)

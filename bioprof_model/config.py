@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from bioprof_model.errors import UsageError
-from bioprof_model.files import default_state_dir
+from bioprof_model.files import as_file_name, default_state_dir
 
 _SEARCHED = (Path("settings.toml"), Path("/etc/bioprof/settings.toml"))
 _MAX_BYTES = 1 << 20
@@ -25,7 +25,7 @@ def user_path(value: Any) -> Any:
         return value
     if not value.strip() or any(character < " " for character in value):
         raise ValueError("it is empty or holds a control character; write a path with backslashes in 'single quotes'")
-    return Path(os.path.abspath(os.path.expanduser(value)))  # noqa: PTH100, PTH111 (pathlib keeps .. and rejects ~nobody)
+    return Path(os.path.abspath(os.path.expanduser(as_file_name(value))))  # noqa: PTH100, PTH111 (pathlib keeps .., rejects ~x)
 
 
 UserPath = Annotated[Path, BeforeValidator(user_path)]

@@ -2,8 +2,11 @@
 
 import io
 import os
+import signal
+import sqlite3
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 
 class BioprofError(Exception):
@@ -44,9 +47,11 @@ def exit_status(program: str, command: Callable[[], int | None]) -> int:
     except BrokenPipeError:
         # The reader has left, as `| head` does. Without this, the flush at exit fails a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (BioprofError, OSError) as error:
-        print(f"{program}: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 128 + signal.SIGPIPE
+    except (BioprofError, OSError, sqlite3.Error) as error:
+        cure = "; check that the disk has room" * isinstance(error, sqlite3.Error)
+        with suppress(OSError):
+            print(f"{program}: {' '.join(str(error).splitlines())}{cure}", file=sys.stderr)
         return getattr(error, "exit_status", 1)
     except KeyboardInterrupt:
         return 130

@@ -1,5 +1,7 @@
 """Where files go by default, and how they are replaced without a half-written moment."""
 
+import fcntl
+import hashlib
 import os
 import shutil
 import uuid
@@ -22,8 +24,44 @@ def cache_dir() -> Path:
 
 
 def printable(path: str | Path) -> str:
-    """A path as valid Unicode. Bytes that aren't UTF-8 appear as \\x escapes."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    """A path or argument as valid Unicode, in any locale. Bytes that aren't UTF-8 appear as \\x escapes."""
+    return str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def as_file_name(text: str) -> str:
+    """The reverse, for a locale whose encoding may lack some of its characters."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def shortened(name: str, limit: int = 200) -> str:
+    """At most `limit` bytes, to leave room for a suffix in the 255 of a file's name. Names that differ stay apart."""
+    if len(data := name.encode()) <= limit:
+        return name
+    return f"{data[: limit - 9].decode(errors='ignore')}~{hashlib.sha256(data).hexdigest()[:8]}"
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's contents, or a folder's entries, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Around each write to a SQLite database in `folder`, among all threads and processes.
+
+    In SQLite up to 3.51.2, a write that meets another connection's checkpoint can corrupt a database in WAL mode.
+    A checkpoint runs as part of a commit, after SQLite has given up its own lock, so this one lasts until that ends.
+    """
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -35,8 +73,7 @@ def replacing(target: Path) -> Iterator[Path]:
         yield draft
         for path in draft.rglob("*") if draft.is_dir() else [draft]:
             if path.is_file():
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
+                sync(path)
         if draft.is_dir() and target.is_dir():
             # A folder can't be renamed over another. Readers fall back on `previous` between the two renames.
             shutil.rmtree(previous(target), ignore_errors=True)

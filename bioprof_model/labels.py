@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
+from pathlib import Path
+from urllib.parse import unquote
 
-from bioprof_model.files import printable
+from bioprof_model.files import as_file_name, printable, shortened
 
 BACKGROUND, UNKNOWN = "background", "unknown"
+LABEL_FILE = ".label"
+"""In a class's folder: its label, where that is too long for the folder's name."""
 
 
 def tidy_label(text: str) -> str:
@@ -14,5 +18,10 @@ def tidy_label(text: str) -> str:
 
 
 def label_folder(label: str) -> str:
-    """A folder name that is safe on any system, and that `read_site` reads back as `label`."""
-    return re.sub(r'[%/\\:*?"<>|]|^[.@_]|\.$', lambda match: f"%{ord(match[0]):02X}", label)
+    """A folder name that is safe on any system. `folder_label` reads it back, unless it had to be shortened."""
+    return as_file_name(shortened(re.sub(r'[%/\\:*?"<>|]|^[.@_]|\.$', lambda match: f"%{ord(match[0]):02X}", label)))
+
+
+def folder_label(folder: Path) -> str:
+    own = folder / LABEL_FILE
+    return tidy_label(own.read_text("utf-8-sig") if own.is_file() else unquote(printable(folder.name)))

@@ -65,10 +65,11 @@ class Model:
     def expected(self, place: Place | None, day: date | None) -> Expected | None:
         return self.ranges.expected(place, day) if self.ranges else None
 
-    def species_at(self, place: Place | None) -> list[str]:
-        """The labels of those that are expected there at some time of the year."""
-        expected = self.expected(place, None)
-        return [self.names.labels[n] for n in expected.likelihoods.nonzero()[0]] if expected and self.names else []
+    def species_at(self, place: Place | None) -> dict[str, str | None]:
+        """The scientific names of those that are expected there at some time of the year, by their labels."""
+        if not (expected := self.expected(place, None)) or not self.names:
+            return {}
+        return {self.names.labels[n]: self.names.scientific[n] for n in expected.likelihoods.nonzero()[0]}
 
     def open_runtime(
         self, device: Device = "auto", precision: Precision = "auto", workers: int | None = None

@@ -22,6 +22,8 @@ import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
 import running
+from bioprof_daemon.review import labels
+from bioprof_daemon.store.database import Database
 from inputs import made_up_clip
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +38,11 @@ def run(program, *arguments, status=0, **options):
     assert result.returncode == status, result.stderr[-3000:]
     assert "Traceback" not in result.stderr
     return result
+
+
+def dated(number, suffix=".wav"):
+    """A name with a time of its own, which makes another recording even of the same audio."""
+    return f"unit_2024{1 + number // 600:02}{1 + number // 24 % 25:02}_{number % 24:02}0000{suffix}"
 
 
 def need(program):
@@ -65,6 +72,12 @@ def query(state, sql, *values):
 
 def stored(state, columns="id, start, duration_s, kind, nearest, knownness, group_id"):
     return query(state, f"SELECT {columns} FROM event_rows WHERE shown ORDER BY start, id")
+
+
+def label(state, events, name, who=""):
+    """As the review page does it."""
+    with closing(Database(state)) as db:
+        labels.label_clips(db, events, name, who)
 
 
 def wait_for(condition, timeout_s=40):

@@ -6,17 +6,18 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from itertools import count
 
 import pytest
 import soundfile
 
-from support import NAME, RATE, calls, chunk, mounted, need, once, pcm, query, stored, wait_for, wav_bytes, write
+from support import NAME, RATE, calls, chunk, dated, mounted, need, once, pcm, query, stored, wait_for, wav_bytes, write
 
 SOUND = calls(0, 300, 1, 2, 301)[: 37 * RATE]
 PLAIN = wav_bytes(pcm(SOUND))
 QUICK = {"BIOPROF_SETTLE_S": "0.5", "BIOPROF_UNFINISHED_S": "4"}
 NO_EVENTS = "import watchdog.observers.api as api; api.BaseObserver.schedule = lambda *a, **k: None"
-COLUMNS = "start, duration_s, kind, nearest, knownness"
+COLUMNS = "offset_s, duration_s, kind, nearest, knownness"
 
 
 def in_pieces(path, data, pause_s, pieces=5, mode="ab", reopen=True):
@@ -41,12 +42,13 @@ def recorded(path, claimed):
 
 
 def recorded_then_renamed(path):
-    recorded(path.with_name(f"now_{NAME}"), 2**31 - 1)
-    path.with_name(f"now_{NAME}").rename(path)
+    recorded(path.with_name(f"now_{path.name}"), 2**31 - 1)
+    path.with_name(f"now_{path.name}").rename(path)
 
 
 def moved_in(path, source):
-    shutil.copytree(source.parent, outside := source.parents[1] / "outside/deep")
+    (outside := source.parents[1] / "outside/deep").mkdir(parents=True)
+    shutil.copy2(source, outside / path.name)
     outside.parent.rename(path.parent / "moved")
 
 
@@ -99,7 +101,7 @@ def test_each_kind_of_arrival(tmp_path, inbox, start, bundle, expected, prelude)
         (inbox / kind).mkdir()
     daemon = start("--watch", inbox, "--bundle", bundle, env=QUICK, prelude=prelude).ready()
     with ThreadPoolExecutor(len(ARRIVALS)) as pool:
-        list(pool.map(lambda kind: ARRIVALS[kind](inbox / kind / NAME, source), ARRIVALS))
+        list(pool.map(lambda n, kind: ARRIVALS[kind](inbox / kind / dated(n), source), count(), ARRIVALS))
     settle(daemon, len(ARRIVALS))
     for kind in ARRIVALS:
         assert (
@@ -147,17 +149,17 @@ def test_renamed_replaced_and_namesake_files(tmp_path, inbox, state, bundle):
     assert len({event[0] for event in stored(state)}) == 4
 
 
-def test_of_two_copies_of_a_file_that_has_gone_one_is_new(inbox, state, bundle):
+def test_two_copies_of_a_file_that_has_gone_are_still_that_recording(inbox, state, bundle):
     once(write(inbox / "a.wav", calls(0)).parent, state, bundle)
     shutil.copyfile(inbox / "a.wav", inbox / "b.wav")
     (inbox / "a.wav").rename(inbox / "c.wav")
-    assert len(once(inbox, state, bundle)) == 1
+    assert once(inbox, state, bundle) == []
 
 
 def test_only_recordings_are_read_whatever_their_names(inbox, bundle):
     wanted = ["ÜBER.WAV", "鳥/録音.Flac", "new\nline.wav", os.fsdecode(b"caf\xe9.wav")]
-    for name in [*wanted, "._a.wav", ".stversions/a.wav"]:
-        write(inbox / name, calls(300))
+    for take, name in enumerate([*wanted, "._a.wav", ".stversions/a.wav"]):
+        write(inbox / name, calls(300, take=take))
     (inbox / "CONFIG.TXT").write_text("gain")
     (inbox / "loop").symlink_to(inbox)
     os.mkfifo(inbox / "pipe.wav")
@@ -172,19 +174,19 @@ def test_a_folder_that_comes_late_and_cards_that_come_and_go(tmp_path, start, bu
     daemon = start("--watch", slot, "--bundle", bundle, env=QUICK).ready()
     wait_for(lambda: daemon.metric("bioprof_source_state", state="gone"))
     slot.mkdir(parents=True)
-    for count, card in enumerate(cards, 1):
+    for number, card in enumerate(cards, 1):
         with mounted("--bind", card, slot):
-            daemon.wait_for_windows(count)
+            daemon.wait_for_windows(number)
     with mounted("--bind", cards[0], slot):
         settle(daemon, 2)
     assert [event["label"] for event in daemon.events] == ["species0", "species1"]
 
 
 def test_new_audio_goes_ahead_of_the_backlog(inbox, start, bundle):
-    old = write(inbox / "000.wav", calls(*[0] * 100))
+    old = write(inbox / dated(0), calls(*[0] * 100))
     os.utime(old, (1e9, 1e9))
     for number in range(1, 300):
-        os.link(old, inbox / f"{number:03}.wav")
+        os.link(old, inbox / dated(number))
     daemon = start("--watch", inbox, "--bundle", bundle, env=QUICK).ready()
     daemon.wait_for_windows(1)
     write(inbox / "zzz.wav", calls(1))

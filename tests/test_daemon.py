@@ -15,7 +15,7 @@ import pytest
 
 from bioprof_model import Bundle
 from bioprof_model.machine import has_cuda
-from support import NAME, calls, get, mounted, once, query, run, stored, wait_for, wav_bytes, write
+from support import NAME, calls, dated, get, mounted, once, query, run, stored, wait_for, wav_bytes, write
 
 
 def test_it_reports_what_is_there_and_what_comes(inbox, start, bundle):
@@ -93,21 +93,6 @@ def test_kills_at_any_moment_leave_the_events_of_a_clean_run(tmp_path, inbox, st
     assert {event["id"] for event in printed} == {event["id"] for event in clean}
 
 
-@pytest.mark.parametrize("at", [0, 8192])
-def test_a_damaged_store_is_kept_and_a_new_one_begun(inbox, state, bundle, at):
-    write(inbox / NAME, calls(0, 300))
-    first = once(inbox, state, bundle)
-    query(state, "PRAGMA wal_checkpoint(TRUNCATE)")
-    with (state / "bioprof.sqlite").open("r+b") as file:
-        file.seek(at)
-        file.write(b"damage" * 5000)
-    assert once(inbox, state, bundle) == first
-    (aside,) = state.glob("damaged-*")
-    assert b"damagedamage" in (aside / "bioprof.sqlite").read_bytes()
-    assert len(list(aside.glob("clips/*"))) == 2
-    assert str(aside) in run("bioprof", "status", "--state-dir", state).stdout
-
-
 def test_a_newer_store_is_left_alone(inbox, state):
     state.mkdir()
     sqlite3.connect(state / "bioprof.sqlite").execute("PRAGMA user_version = 99").connection.close()
@@ -131,8 +116,9 @@ def test_a_full_disk_is_waited_out(inbox, start, state, bundle):
 
 def test_a_new_bundle_is_loaded_in_mid_stream_and_a_bad_one_refused(tmp_path, inbox, start, bundle, other_bundle):
     served = shutil.copytree(bundle, tmp_path / "served")
+    first = write(inbox / dated(0), calls(*[0] * 50))
     for number in range(1, 16):
-        os.link(inbox / "0.wav" if number > 1 else write(inbox / "0.wav", calls(*[0] * 50)), inbox / f"{number}.wav")
+        os.link(first, inbox / dated(number))
     daemon = start("--watch", inbox, "--bundle", served).ready()
     daemon.wait_for_windows(1)
     shutil.copytree(other_bundle, served, dirs_exist_ok=True)

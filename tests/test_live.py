@@ -155,6 +155,8 @@ def simulate(tmp_path, monkeypatch):
     metrics, inbox, items = Metrics(settings), Inbox(0, 1), []
     noise = np.random.default_rng(0).normal(0, 0.01, (RATE // 8, 1)).astype(np.float32)
 
+    source = live.Live(settings.mic[0], 8, inbox, Health(), metrics)
+
     def simulate(arrivals, samples=noise, is_taken=lambda now: True):
         def blocks():
             for clock.now in arrivals:
@@ -162,7 +164,9 @@ def simulate(tmp_path, monkeypatch):
                 while is_taken(clock.now) and inbox._live:
                     items.extend(inbox.take(1))
 
-        live.Live(settings.mic[0], 8, inbox, Health(), metrics).listen(blocks)
+        source.listen(blocks)
+        while inbox._live:
+            items.extend(inbox.take(1))
         starts = [item.recording.start + item.windows[0].offset_s - 1.7e9 for item in items if isinstance(item, Slice)]
         gaps = {item.start: (item.reason, round(item.end - item.start, 1)) for item in items if isinstance(item, Gap)}
         return SimpleNamespace(starts=starts, gaps=list(gaps.values()), metrics=metrics)
@@ -181,6 +185,14 @@ def test_times_do_not_drift_with_the_devices_crystal(simulate, crystal):
 def test_lost_seconds_become_a_gap(simulate):
     result = simulate([*range(1, 17), *range(19, 43)])
     assert (result.starts, result.gaps) == ([0, 8, 18, 26, 34], [("overrun", 2)])
+
+
+def test_seconds_that_a_stream_repeats_on_reconnecting_are_analysed_once(simulate):
+    simulate(range(1, 17))
+    burst = [18] * 10  # the last 10 s at once, of which 8 s have been heard
+    result = simulate([*burst, *range(19, 41)])
+    assert result.starts == pytest.approx([0, 8, 16, 24, 32])
+    assert not any(seconds for _, seconds in result.gaps)
 
 
 def test_a_full_queue_drops_windows_and_counts_them(simulate):

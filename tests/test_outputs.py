@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from bioprof_daemon.enrich.alerts import Alerts
+from bioprof_daemon.store import opening
 from bioprof_daemon.store.database import Database
 from support import BIN, NAME, ROOT, answers, calls, echoes, free_port, get, need, once, query, wait_for, write
 
@@ -80,7 +81,7 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
 
 def test_alerts_are_for_what_is_new_at_a_recorder(state):
     state.mkdir()
-    (db := Database(state)).prepare()
+    opening.prepare(db := Database(state))
     alerts = Alerts(db, cooldown_s=900)
 
     def heard(times, group, recorder="north", fresh=True):
@@ -98,6 +99,7 @@ def test_alerts_are_for_what_is_new_at_a_recorder(state):
     assert heard([95_000, 95_100, 95_200], group=3, fresh=False) + heard([99_000], group=3) == []
     assert sum(len(heard([100_000 + 80 * n], 10 + n)) for n in range(10)) == 3
     assert heard([900_000, 900_008], group=1) == ["unknown"]
+    assert heard([33_000_000], group=50) + heard([901_000], group=51) == ["new_sound"] * 2, "the clock was a year fast"
 
 
 def test_a_sound_is_new_only_at_a_recorder_that_has_never_heard_it(inbox, state, bundle):

@@ -125,7 +125,7 @@ def test_by_default_what_was_heard_stops_growing_at_half_of_the_free_disk(tmp_pa
         db = Database(state)
         janitor = Janitor(db, Settings(min_free_mb=0))
         for window in range(1, 300):  # a megabyte each
-            db.execute("INSERT INTO heard VALUES (NULL, 1, ?, 0, 1, zeroblob(1000000))", window)
+            db.execute("INSERT INTO heard VALUES (NULL, 1, ?, 0, 1, zeroblob(1000000), 0)", window)
             janitor.tidy()
         first, last = db.execute("SELECT min(window), max(window) FROM heard").fetchone()
         assert (last, 60 < last - first < 105) == (299, True)

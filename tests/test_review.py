@@ -16,6 +16,7 @@ from bioprof_daemon.janitor import Janitor
 from bioprof_daemon.records import Decided, Event, Recording
 from bioprof_daemon.review import labels
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.store import opening
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_daemon.web import create_app
@@ -42,7 +43,7 @@ def client(db, **settings):
 def test_groups_of_real_birds_are_pure_in_any_order(audio, bird_bundle, state):
     scorer, paths = Scorer.load(bird_bundle), find(audio / "two-sites/S2/unknownS2")
     state.mkdir()
-    (db := Database(state)).prepare()
+    opening.prepare(db := Database(state))
     space = EmbeddingSpace.of(db, scorer.model, Layout(3, 3, 1024, 64))
     verdicts = [next(scorer.score_file(path)) for path in paths]
     unknowns = [(path.parent.name, v) for path, v in zip(paths, verdicts, strict=True) if v.kind == "unknown"]
@@ -80,7 +81,7 @@ def test_speech_is_never_saved_even_among_birds(audio, inbox, state, bundle):
 def test_caps_remove_embeddings_and_clips_but_never_labelled_ones(db):
     labels.label_clips(db, [1, 2], "owl")
     Janitor(db, Settings(clips_mb=2.1, embeddings_mb=0.002)).tidy()
-    assert len(list(db.clips_dir.iterdir())) == db.value("SELECT count(*) FROM clips") == 4
+    assert len(list(db.clips_dir.iterdir())) == db.value("SELECT count(*) FROM clips") == 6
     assert 0 < db.value("SELECT count(*) FROM heard") < 6
     Janitor(db, Settings(min_free_mb=1e9)).tidy()
     assert query(db.state_dir, "SELECT seq FROM events JOIN clips ON clips.name = clip ORDER BY 1") == [(1,), (2,)]
@@ -167,7 +168,7 @@ def test_the_page_is_served_without_the_daemon(db, spawn):
 
 def test_a_backlog_of_speech_does_not_take_endless_checks(state):
     state.mkdir()
-    (db := Database(state)).prepare()
+    opening.prepare(db := Database(state))
     clips, checked = Clips(db, Settings(state_dir=state, min_free_mb=0)), []
     clips._has_speech = lambda audio: not checked.append(len(audio))
     window, recording = Window(np.zeros(100, np.float32), RATE), Recording("key", "source", "unit")

@@ -45,6 +45,7 @@ def release(tmp_path_factory, corpus, tiny_encoder):
     with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
         files.extractall(home / "code", filter="data")
     env = os.environ | {"PYTHONPATH": f"{home}/code:{home}/code/daemon", "BIOPROF_CACHE_DIR": str(home / "cache")}
+    env["BIOPROF_PRECISION"] = "float32"  # otherwise the quickest is used, which may differ from run to run
     state, first, second = home / "state", home / "first", home / "second"
 
     def old(program, *arguments):
@@ -80,7 +81,8 @@ def test_a_format_1_store_keeps_its_events_labels_and_lessons(state, release):
     assert query(state, "PRAGMA user_version") == [(1,)]
     assert [row["reviewed"] for row in release.rows if row["reviewed"]] == ["frog"], "the reanalysis must detach labels"
     rows = {row["id"]: row for row in exported(state)}
-    same = ("event", "nearest", "start", "end", "file", "knownness", "bundle", "group")
+    assert [rows[old["id"]]["model_label"] for old in release.rows] == [old["label"] for old in release.rows]
+    same = ("nearest", "start", "end", "file", "knownness", "bundle", "group")
     assert [[rows[old["id"]][name] for name in same] for old in release.rows] == [
         [old[name] for name in same] for old in release.rows
     ]
@@ -108,7 +110,7 @@ def test_a_format_1_store_keeps_its_events_labels_and_lessons(state, release):
 
 def test_a_format_1_bundle_decides_as_it_did(tmp_path, release):
     assert json.loads((release.first / "bundle.json").read_text())["format"] == 1
-    events = once(release.home / "in", tmp_path / "new", release.first)
+    events = once(release.home / "in", tmp_path / "new", release.first, "--precision", "float32")
     same = ("id", "event", "offset_s", "duration_s", "label", "nearest", "threshold", "bundle")
     assert [list(map(event.get, same)) for event in events] == [list(map(old.get, same)) for old in release.events]
     assert [event["knownness"] for event in events] == pytest.approx(

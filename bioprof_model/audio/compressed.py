@@ -1,6 +1,7 @@
 """Whatever FFmpeg decodes, from a file or a stream."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,13 @@ class Compressed(Audio):
         # An MP3's length may be a guess from its first frames.
         if done / self.rate < self.duration_s - 0.5 and self._container.format.name != "mp3":
             self.flaw = "truncated: the header promises more audio than the file holds"
+
+    def packets(self) -> Iterator[Any]:
+        """The audio as it is stored, without the file's tags. It can't be decoded afterwards."""
+        import av
+
+        with suppress(av.FFmpegError):
+            yield from (packet for packet in self._container.demux(self._stream) if packet.size)
 
     def _decode(self) -> Iterator[Floats]:
         converter, shape, exact = self._converter(), None, self._container.format.name == "flac"

@@ -10,7 +10,7 @@ import numpy as np
 
 from bioprof_model.arrays import Floats
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import cache_dir
+from bioprof_model.files import cache_dir, sole_writer
 from bioprof_model.heard import Heard, Layout
 
 
@@ -18,6 +18,7 @@ class EmbeddingCache:
     def __init__(self, embedding_id: str) -> None:
         path = cache_dir() / "embeddings" / f"{embedding_id}.sqlite"
         path.parent.mkdir(parents=True, exist_ok=True)
+        self._folder = path.parent
         self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
         try:
             self._db.executescript("""
@@ -37,7 +38,7 @@ class EmbeddingCache:
             return found[0]
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        self._db.execute("REPLACE INTO files VALUES (?, ?, ?)", (*key, digest))
+        self._replace("files", *key, digest)
         return digest
 
     def count(self, key: str) -> int:
@@ -49,14 +50,18 @@ class EmbeddingCache:
         return np.frombuffer(data, np.float32).reshape(count, -1)
 
     def put(self, key: str, rows: Floats) -> None:
-        self._db.execute("REPLACE INTO rows VALUES (?, ?, ?)", (key, len(rows), rows.astype(np.float32).tobytes()))
+        self._replace("rows", key, len(rows), rows.astype(np.float32).tobytes())
 
     def get_heard(self, key: str) -> Heard:
         layout, data = self._db.execute("SELECT layout, data FROM heard WHERE key = ?", (key,)).fetchone()
         return Heard.from_bytes(Layout(*json.loads(layout)), data)
 
     def put_heard(self, key: str, heard: Heard) -> None:
-        self._db.execute("REPLACE INTO heard VALUES (?, ?, ?)", (key, json.dumps(heard.layout), heard.to_bytes()))
+        self._replace("heard", key, json.dumps(heard.layout), heard.to_bytes())
+
+    def _replace(self, table: str, *row: object) -> None:
+        with sole_writer(self._folder):
+            self._db.execute(f"REPLACE INTO {table} VALUES (?, ?, ?)", row)
 
     def close(self) -> None:
         self._db.close()

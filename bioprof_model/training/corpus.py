@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from bioprof_model.audio import SUFFIXES
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import printable
-from bioprof_model.labels import UNKNOWN, tidy_label
+from bioprof_model.labels import UNKNOWN, folder_label
 from bioprof_model.training.clip import Clip
 from bioprof_model.training.marks import TABLE_SUFFIXES, marked_clips, match_tables
 
@@ -39,7 +38,7 @@ def read_site(folder: Path) -> list[Clip]:
         if is_labelled:
             home = folder.joinpath(*parts[:depth])
             label_folders[home] = label_folders.get(home, 0) + len(recordings)
-            label = tidy_label(unquote(parts[depth - 1]))
+            label = folder_label(home)
             clips += [Clip(path, label, side is not False and label != UNKNOWN) for path in plain]
         elif side is False:
             clips += [Clip(path, UNKNOWN, False) for path in plain]

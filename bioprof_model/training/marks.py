@@ -7,6 +7,7 @@ from pathlib import Path
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.errors import AudioError, BioprofError
+from bioprof_model.files import printable
 from bioprof_model.labels import UNKNOWN, tidy_label
 from bioprof_model.training.annotations import Annotation, read_annotations
 from bioprof_model.training.clip import Clip
@@ -16,10 +17,10 @@ TABLE_SUFFIXES = (".txt", ".tsv", ".csv")
 
 def match_tables(recordings: list[Path], tables: list[Path]) -> dict[Path, tuple[Path, list[Annotation]]]:
     """A table belongs to the recording whose name it starts with, up to a dot, or to those that its rows name."""
-    by_name = {name.lower(): path for path in recordings for name in (path.stem, path.name)}
+    by_name = {printable(name).lower(): path for path in recordings for name in (path.stem, path.name)}
     found: dict[Path, tuple[Path, list[Annotation]]] = {}
     for table in tables:
-        parts = table.name.lower().removesuffix("_labels.txt").split(".")
+        parts = printable(table.name).lower().removesuffix("_labels.txt").split(".")
         own = next((by_name[name] for n in range(len(parts), 0, -1) if (name := ".".join(parts[:n])) in by_name), None)
         if own is None and ".selections." not in table.name.lower():
             continue

@@ -4,13 +4,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
 from bioprof_model import decision
 from bioprof_model.bundle import STARTER, Bundle, located
-from bioprof_model.errors import UsageError
+from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.model import UNTRAINED, Model
 from bioprof_model.species.expected import Expected, Place
 
@@ -34,13 +36,25 @@ def base_bundle(settings: Settings) -> tuple[Bundle | None, str]:
 def current_model(settings: Settings, db: Database | None) -> Model:
     """The base bundle, or what it has been taught to be. Retraining the base starts afresh."""
     bundle, base_id = base_bundle(settings)
-    if db and (taught := lessons.active(db, base_id)):
-        bundle = Bundle.load(lessons.folder(db, taught[0]["bundle"]))
+    bundle = (_taught(db, base_id) if db else None) or bundle
     placeless = [source.name for source in settings.sources if source.name not in settings.places]
     if not bundle and placeless and settings.places and not (settings.at or settings.species):
         raise UsageError(f"the source '{placeless[0]}' has no place; give it an `at`, or set `at` for all sources")
     options = {name: getattr(settings, name) for name in ("species", "language", "min_score")}
     return Model.open(bundle, settings.encoder, has_place=bool(settings.at or settings.places), **options)
+
+
+def _taught(db: Database, base_id: str) -> Bundle | None:
+    """The latest lesson's bundle that is sound."""
+    for lesson in lessons.active(db, base_id):
+        try:
+            return Bundle.load(lessons.folder(db, lesson["bundle"]))
+        except BioprofError as error:
+            cure = "`bioprof teach` makes it again from the labels"
+            structlog.get_logger().warning(
+                f"a taught bundle is damaged, so the one before it is used; {cure}", reason=str(error)
+            )
+    return None
 
 
 def expected_in(recording: Recording, model: Model, settings: Settings) -> Expected | None:

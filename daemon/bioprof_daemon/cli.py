@@ -60,6 +60,12 @@ def _settings(options: argparse.Namespace) -> "Settings":
     return settings
 
 
+def _text(argument: str) -> str:
+    from bioprof_model.files import printable
+
+    return printable(argument)
+
+
 def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
     """argparse would take the -27.2,151.3 of a southern place for a flag, and a space after the comma for its end."""
     joined: list[str] = []
@@ -122,13 +128,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--from", "--since", dest="since", metavar="TIME", help="ISO 8601, inclusive")
     add("--to", "--until", dest="until", metavar="TIME", help="ISO 8601, exclusive")
     for name in ("label", "source", "recorder"):
-        add(f"--{name}", action="append", default=[], metavar="NAME", help="may be repeated")
+        add(f"--{name}", action="append", default=[], type=_text, metavar="NAME", help="may be repeated")
     add("--bundle", dest="by_bundle", metavar="ID", help="the results of this bundle, in place of the current ones")
 
     summary = "decide stored recordings again, with another bundle, threshold, place or species list"
-    deciding = ("at", "species", "language", "min_score", *_MODEL, "precision", "hop_s", "channel")
+    deciding = ("at", "species", "language", "min_score", *_MODEL, "precision", "hop_s", "channel", "timezone")
     add = command("reanalyse", "reanalyse:run", summary, *deciding)
-    add("--source", action="append", default=[], metavar="NAME", help="may be repeated")
+    add("--source", action="append", default=[], type=_text, metavar="NAME", help="may be repeated")
+
+    add = command("backup", "backup:run", "copy the store, labels, clips and bundles; the daemon may be running")
+    add("folder", nargs="?", type=Path, metavar="FOLDER", help="a new folder")
+    add("--out", "-o", type=Path, help=argparse.SUPPRESS)
 
     command("review", "review:review", "serve the review page without the daemon", *_MODEL, "host", "metrics_port")
 
@@ -150,9 +160,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _exit(status: int) -> None:
     """All is stored by now. A normal exit would wait for any thread that is stuck in a device."""
-    with suppress(OSError):
-        sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
     os._exit(status)
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 class Health:
     def __init__(self) -> None:
         self.stopping = threading.Event()
+        self.was_signalled = False
         self.failure: BaseException | None = None
         self.trouble: str | None = None
         """Something that holds up the work and that a restart wouldn't cure."""

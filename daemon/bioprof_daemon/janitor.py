@@ -1,8 +1,8 @@
 """Keeps clips and what was heard within their caps, on a thread of its own, so that no backlog can starve it."""
 
-import os
 import shutil
 import time
+from contextlib import suppress
 
 import structlog
 
@@ -66,10 +66,7 @@ class Janitor:
 
     def _remove_strays(self) -> None:
         """Files whose rows were never committed."""
-        kept = {clips.clip_path(self._db, name).name for name in clips.names(self._db)}
-        with os.scandir(self._db.clips_dir) as entries:
-            strays = [self._db.clips_dir / entry.name for entry in entries if entry.name not in kept]
-        for path in strays:
-            is_ours = path.suffix == ".wav" and len(path.stem) == 20 and not path.stem.strip("0123456789abcdef")
-            if is_ours and path.exists() and time.time() - path.stat().st_mtime > _STRAY_AGE_S:
-                path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            for path in clips.strays(self._db):
+                if time.time() - path.stat().st_mtime > _STRAY_AGE_S:
+                    path.unlink()

@@ -1,7 +1,6 @@
 """What flows from the sources to the store."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import Literal, NamedTuple, TypeAlias
@@ -9,7 +8,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from bioprof_model.audio.windows import Window
 from bioprof_model.decision import Detection, Unknown, Verdict
 
-Outcome: TypeAlias = Literal["reading", "done", "failed", "live"]
+Outcome: TypeAlias = Literal["reading", "done", "failed", "live", "lost"]
+Signature: TypeAlias = tuple[int, int, int]
+"""A file's size, mtime and ctime. While those stay, so does the file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +24,12 @@ class Recording:
     utc_offset_s: int = 0
     time_source: str = ""
     time_flag: str | None = None
+    zone: str | None = None
     hop_s: float = 8
     channel: str = "mix"
     outcome: Outcome = "reading"
     reason: str | None = None
+    failure: str | None = None
     next_window: int = 0
     firm_windows: int = 0
     analysed_s: float = 0
@@ -34,12 +37,20 @@ class Recording:
     rate: int = 0
     path: bytes | None = None
     file: str | None = None
-    signature: str = ""
+    found_in: str = ""
+    size: int = 0
+    mtime_ns: int = 0
+    ctime_ns: int = 0
     inode: int = 0
     head: str = ""
     mark_bytes: int = 0
     mark: str = ""
+    audio_hash: str = ""
     replaces: str | None = None
+
+    @property
+    def signature(self) -> Signature:
+        return self.size, self.mtime_ns, self.ctime_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +60,17 @@ class Note:
     recording: Recording
     retract: bool = False
     """Forget the events from `next_window` on: the file turned out to be unfinished."""
-    stored: Callable[[], None] | None = None
+    receipt: int = 0
+    """On a visit's last item: the number that the writer hands back once this is stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """A file that holds the audio of the recording with the key `of`, and is not analysed."""
+
+    file: Recording
+    of: str
+    receipt: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +86,7 @@ class Slice:
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """Live audio that was lost. A later gap with the same start extends this one."""
+    """Live audio that was lost. A later gap with the same start takes this one's place."""
 
     source: str
     start: float
@@ -73,7 +94,7 @@ class Gap:
     reason: str
 
 
-Item: TypeAlias = Note | Slice | Gap
+Item: TypeAlias = Note | Copy | Slice | Gap
 
 
 @dataclass(slots=True)

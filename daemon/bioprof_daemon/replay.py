@@ -12,7 +12,7 @@ from bioprof_daemon.enrich.backgrounds import Backgrounds
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.records import Event
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import clips, events, heard, labels, recordings, spaces
+from bioprof_daemon.store import attaching, events, heard, recordings, spaces
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.recordings import Stored
 from bioprof_daemon.store.spaces import EmbeddingSpace
@@ -54,8 +54,7 @@ class Replay:
             while chunk := list(islice(parts, len(batch))):
                 self._store(connection, self._decide(chunk), earlier, ids)
             for own in batch:
-                clips.attach(connection, own.id)
-            labels.attach_where_any(connection, list(ids))
+                attaching.attach(connection, own.id)
             decided = ((own.id, fingerprint(self._model, self._expected(own)), True) for own in batch)
             recordings.decided(connection, decided)
         self._groups.saved()

@@ -28,8 +28,8 @@ def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, d
     """In the log, the metrics and the store."""
     trained = list(model.bundle.labels if model.bundle else ())
     by_source = {source.name: model.species_at(source.at or settings.at) for source in settings.sources}
-    species = sorted({label for labels in by_source.values() for label in labels})
-    metrics.serving(model, {source: trained + labels for source, labels in by_source.items()}, device, precision)
+    species = {label: name for own in by_source.values() for label, name in own.items()}
+    metrics.serving(model, {source: [*trained, *labels] for source, labels in by_source.items()}, device, precision)
     if isinstance(model.encoder, BirdNET):
         _log.info(TERMS)
     named = {"species": len(species), "language": model.names.language} if model.ranges and model.names else {}
@@ -39,7 +39,12 @@ def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, d
             "this is the starter bundle: it knows everyday noise, and reports birds as unknown. For species names, add "
             "--at LAT,LON. You can also name sounds on the review page, or train with `bioprof-train --data DIR`"
         )
-    facts = {"bundle": model.id, "labels": trained + species, "base_id": lessons.base_of(db, model.id)}
+    facts = {
+        "bundle": model.id,
+        "labels": [*trained, *species],
+        "scientific_names": species,
+        "base_id": lessons.base_of(db, model.id),
+    }
     with if_room():
         db.set_fact("serving", facts | remembered(settings, model) | {"device": f"{device} {precision}"})
 

@@ -4,7 +4,6 @@ import signal
 import sys
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -12,16 +11,20 @@ from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.janitor import Janitor
 from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.outputs.wiring import open_outputs
 from bioprof_daemon.pipeline import Pipeline, Serves
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.sources.cutting import Cutter
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.schedule import Schedule
 from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.zones import correct_times
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import patiently
+from bioprof_daemon.store.opening import prepare
+from bioprof_daemon.store.patience import if_room, patiently
 from bioprof_daemon.writer import Writer
 from bioprof_model.errors import BioprofError
 
@@ -47,9 +50,12 @@ class Station:
         signal.signal(signal.SIGHUP, lambda *_: self.on_hangup())
         with ExitStack() as stack:
             stack.enter_context(self.db.analysing())
-            patiently(self.db.prepare, self.health)
+            patiently(lambda: prepare(self.db), self.health)
+            with if_room():
+                correct_times(self.db, {source.name: source.timezone for source in self.settings.sources})
             self.writer = Writer(self.db, self.settings, self.health, self.metrics)
-            outputs = open_outputs(self.settings, self.db, self.health, self.metrics, print_replays)
+            printer = Printer(sys.stdout, print_replays)
+            outputs = open_outputs(self.settings, self.db, self.health, self.metrics, printer)
             self.writer.listeners = stack.enter_context(outputs)
             janitor = Janitor(self.db, self.settings)
             thread = self.health.spawn("janitor", lambda: janitor.run(self.health))
@@ -63,6 +69,14 @@ class Station:
                 raise self.health.failure
         if self.health.failure:
             raise self.health.failure
+        if printer.problem and not self.health.was_signalled:
+            raise BioprofError(f"{printer.problem}; the events are stored, and the next run prints them")
+
+    def reader(self, cutter: Cutter | None = None) -> Reader:
+        """With a thread that tells it what the writer has stored."""
+        reader = Reader(self.settings, self.db, self.metrics, cutter)
+        self.health.spawn("receipts", lambda: reader.collect(self.writer.receipts))
+        return reader
 
     @contextmanager
     def analysing(self, serving: Serves, live_sources: int = 0) -> Iterator[tuple[Inbox, Schedule]]:
@@ -70,7 +84,7 @@ class Station:
         inbox = Inbox(2 * serving.scorer.runtime.batch_size, live_sources)
         pipeline = Pipeline(inbox, serving, self.writer, self.health, self.metrics, live=live_sources > 0)
         self.now_running()
-        yield inbox, Schedule(Reader(self.settings, self.db, self.metrics), inbox, self.health)
+        yield inbox, Schedule(self.reader(), inbox, self.health)
         self.health.stopping.set()
         inbox.refuse_files()
         inbox.close()
@@ -85,11 +99,11 @@ class Station:
         self._running = True
 
     def directories(self, schedule: Callable[[Visit, tuple[float, ...]], None]) -> list[Directory]:
-        settled: dict[str, dict[bytes, str]] = defaultdict(dict)
-        for source, path, signature in recordings.settled_files(self.db):
-            settled[source][path] = signature
         shared = self.settings, schedule, self.health, self.metrics
-        return [Directory(folder, settled[folder.name], *shared) for folder in self.settings.watch]
+        return [
+            Directory(folder, recordings.settled_files(self.db, folder.name, str(folder.channel)), *shared)
+            for folder in self.settings.watch
+        ]
 
     def wait_until(self, is_done: Callable[[], bool]) -> bool:
         """False if told to stop first."""
@@ -101,4 +115,5 @@ class Station:
     def _on_stop(self, *_: object) -> None:
         if not self._running:
             raise SystemExit(0)
+        self.health.was_signalled = True
         threading.Thread(target=self.health.stopping.set).start()  # the interrupted code may hold the event's lock

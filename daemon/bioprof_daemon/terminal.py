@@ -5,7 +5,9 @@ from typing import Any
 
 def readable(event: dict[str, Any]) -> str:
     """One line for a terminal. Control characters in a name can't move the cursor."""
-    if event.get("label"):
+    if event.get("review") in ("confirmed", "corrected"):
+        what = f"{event['label']} ({event['review']}; the model said {event['model_label']})"
+    elif event["event"] == "detection":
         what = f"{event['label']} {event['score']:.2f}"
     else:
         hint = (

@@ -3,8 +3,9 @@
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,9 @@ from bioprof_daemon.enrich.clips import Clips
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Decided, Event, Item, Note, Recording, Slice
+from bioprof_daemon.records import Copy, Decided, Event, Item, Note, Recording, Slice
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import alerts, clips, events, labels, progress, recordings, spaces
+from bioprof_daemon.store import alerts, attaching, clips, events, progress, recordings, spaces
 from bioprof_daemon.store import heard as heard_table
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.patience import patiently
@@ -57,6 +58,9 @@ class Writer:
         self._contexts: dict[str, Heard] = {}
         """By key: the last windows of the recordings that were met last."""
         self.listeners: list[Callable[[], None]] = []
+        """Each wakes an output's own thread."""
+        self.receipts = SimpleQueue[int]()
+        """The `receipt` of each note that has been stored."""
 
     def write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
         """`heard` has a row for each window of the slices among `items`."""
@@ -70,8 +74,11 @@ class Writer:
             for kind, event in batch.alerts:
                 self._metrics.alerts.labels(event.recording.source, kind).inc()
                 _log.info("alert", kind=kind, source=event.recording.source, group=event.group, id=event.id)
-        for tell in (*self.listeners, *(item.stored for item in items if isinstance(item, Note) and item.stored)):
-            tell()
+        for wake in self.listeners:
+            wake()
+        for item in items:
+            if isinstance(item, Note | Copy) and item.receipt:
+                self.receipts.put(item.receipt)
 
     def _decide(self, slices: list[Slice], heard: Heard, model: Model) -> _Batch:
         if model.encoder.id != self._embedding_id:
@@ -129,18 +136,20 @@ class Writer:
     def _commit(self, items: Sequence[Item], batch: _Batch | None, model: Model) -> None:
         with self._db.transaction() as connection:
             ids, later = progress.save(connection, items)
+            notes = [item for item in items if isinstance(item, Note) and item.receipt]
             if batch:
                 self._store(connection, batch, ids, model)
             for note in later:
                 recordings.save(connection, note)
                 if note.recording.replaces and note.recording.outcome == "done":
                     recordings.take_over(connection, note.recording, model.id)
-            labels.attach_where_any(connection, [item.recording.key for item in items if isinstance(item, Note)])
+            for copy in (item for item in items if isinstance(item, Copy)):
+                recordings.save_copy(connection, copy)
+            attaching.attach_where_labelled(connection, [note.recording.key for note in notes])
 
     def _store(self, connection: sqlite3.Connection, batch: _Batch, ids: dict[str, int], model: Model) -> None:
         heard_table.insert(connection, [ids[own.recording.key] for own in batch.windows], batch.heard, self._space)
-        flat = [window for window in batch.windows if window.verdict.level_db < FLAT_DBFS]
-        recordings.mark_flat(connection, ((ids[own.recording.key], own.window.index) for own in flat))
+        recordings.mark_flat(connection, _flat(batch.windows, ids))
         decided = (
             (ids[recording.key], fingerprint(model, stretch.expected), not stretch.heard.records["index"][0])
             for recording, stretch in batch.stretches
@@ -155,3 +164,11 @@ class Writer:
         clips.insert(connection, batch.clips, ids)
         for kind, event in batch.alerts:
             alerts.insert(connection, kind, event)
+
+
+def _flat(windows: list[Decided], ids: dict[str, int]) -> Iterator[tuple[int, int, int]]:
+    """(recording, window, channel) of those without a signal, with channel 0 where that is so of all."""
+    for (key, index), group in groupby(windows, lambda own: (own.recording.key, own.window.index)):
+        is_flat = {own.window.channel: own.verdict.level_db < FLAT_DBFS for own in group}
+        channels = [0] if all(is_flat.values()) else filter(is_flat.get, is_flat)
+        yield from ((ids[key], index, channel) for channel in channels)

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cache, partial
 from itertools import cycle, islice
 
@@ -20,6 +20,7 @@ from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
 from bioprof_daemon.sources.connection import capture, microphone_names
 from bioprof_daemon.sources.live import signal_state
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.opening import existing
 from bioprof_daemon.terminal import harmless
 from bioprof_daemon.web import listen
 from bioprof_model.audio import SAMPLE_RATE, synthetic
@@ -92,8 +93,8 @@ def _model(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
 
     @cache
     def served() -> Model:
-        has_store = Database(settings.state_dir).path.exists()
-        return current_model(settings, Database.existing(settings.state_dir) if has_store else None)
+        with existing(settings.state_dir) if Database(settings.state_dir).path.exists() else nullcontext() as db:
+            return current_model(settings, db)
 
     yield "bundle", lambda: _bundle(served(), settings)
     yield "encoder", lambda: served().encoder.spec

@@ -1,6 +1,7 @@
 """bioprof-daemon: listen until told to stop."""
 
 import math
+import time
 from contextlib import ExitStack
 
 import structlog
@@ -11,6 +12,7 @@ from bioprof_daemon.settings import Microphone, Settings, Stream
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.live import Live
 from bioprof_daemon.station import Station
+from bioprof_daemon.store import recordings
 from bioprof_daemon.store.patience import if_room
 from bioprof_daemon.web import listen, serve
 from bioprof_model.audio import WINDOW_S
@@ -35,7 +37,12 @@ def run_daemon(settings: Settings) -> None:
         directories = station.directories(schedule.add)
         for directory in directories:
             health.spawn("directory", directory.watch)
-        listeners = [health.spawn("live", Live(source, settings.hop_s, inbox, health, metrics).run) for source in live]
+        listeners = []
+        for source in live:
+            stored_until = recordings.live_until(db, source.name, time.time())
+            listeners.append(
+                health.spawn("live", Live(source, settings.hop_s, inbox, health, metrics, stored_until).run)
+            )
         health.spawn("bundle", lambda: serving.watch(health))
         metrics.healthy.set_function(lambda: health.problem(settings.stall_s) is None)
         url = serve(listener, settings, db, health, metrics)

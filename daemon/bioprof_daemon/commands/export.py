@@ -1,6 +1,7 @@
 """bioprof export."""
 
 import difflib
+import io
 import math
 import sys
 from argparse import Namespace
@@ -12,11 +13,14 @@ from typing import TextIO
 from bioprof_daemon.outputs import effort, exports
 from bioprof_daemon.outputs.bouts import Row, bouts, exported
 from bioprof_daemon.settings import Settings, zone
+from bioprof_daemon.store import journal
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.opening import existing
 from bioprof_daemon.store.selection import Selection, present
 from bioprof_model.audio import SUFFIXES
 from bioprof_model.errors import UsageError
 from bioprof_model.files import replacing
+from bioprof_model.labels import BACKGROUND, UNKNOWN
 
 _ANNOTATIONS = {
     "raven": (exports.to_raven, "BioPROF.selections.txt"),
@@ -25,11 +29,16 @@ _ANNOTATIONS = {
 
 
 def run(settings: Settings, options: Namespace) -> None:
-    db, out = Database.existing(settings.state_dir), options.out
+    with existing(settings.state_dir) as db:
+        _export(db, settings, options)
+
+
+def _export(db: Database, settings: Settings, options: Namespace) -> None:
+    out = options.out
     kind = options.format or ("parquet" if out and out.suffix.lower() == ".parquet" else "csv")
     if kind in ("parquet", "clips") and not out:
         raise UsageError(f"say where to write {kind} with --out")
-    if out and (out.suffix.lower() in SUFFIXES or out.resolve() == db.path.resolve()):
+    if out and (out.suffix.lower() in SUFFIXES or out.resolve() in map(Path.resolve, (db.path, *journal.files(db)))):
         raise UsageError(f"{out} would take the place of a recording or the store; choose another name")
     if kind == "clips":
         from bioprof_daemon.review.labels import export_clips
@@ -65,7 +74,7 @@ def _selection(db: Database, settings: Settings, options: Namespace) -> Selectio
         return parsed.replace(tzinfo=parsed.tzinfo or zone(settings.timezone)).timestamp() if parsed else default
 
     # A misspelt name would give an empty table, which reads as "nothing was heard".
-    served = {*(db.fact("serving") or {}).get("labels", []), "unknown"}
+    served = {*(db.fact("serving") or {}).get("labels", []), UNKNOWN, BACKGROUND}
     asked = {"source": options.source, "recorder": options.recorder, "label": options.label}
     for what, names in (asked | {"bundle": [options.by_bundle] if options.by_bundle else []}).items():
         known = sorted(present(db, what) | (served if what == "label" else set())) if names else []
@@ -78,6 +87,8 @@ def _selection(db: Database, settings: Settings, options: Namespace) -> Selectio
 
 def _write(out: Path | None, write: Callable[[TextIO], None]) -> None:
     if out is None or out in (Path("-"), Path("/dev/stdout")):
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # a table is UTF-8 in any locale
         write(sys.stdout)
         return
     if out.exists() and not out.is_file():

@@ -11,7 +11,6 @@ from bioprof_daemon.cluster import Cluster
 from bioprof_daemon.serving import Serving, announce
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
-from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.station import Station
 from bioprof_model.errors import UsageError
@@ -23,7 +22,7 @@ def run_once(settings: Settings) -> int:
     station = _station(settings)
     with station.opened(), station.analysing(Serving(settings, station.db, station.metrics)) as (_, schedule):
         directories = station.directories(schedule.add)
-        return _take_all(directories, lambda: station.wait_until(lambda: not any(d.backlog for d in directories)))
+        return _take_all(directories, lambda: _see_through(station, directories))
 
 
 def run_on_cluster(settings: Settings, address: str) -> int:
@@ -34,14 +33,15 @@ def run_on_cluster(settings: Settings, address: str) -> int:
             device = f"{cluster.slots} x {cluster.device}"
             announce(model, settings, station.db, station.metrics, device, settings.precision)
             station.now_running()
-            reader = Reader(settings, station.db, station.metrics, cutter=cluster.cut)
+            reader = station.reader(cluster.cut)
 
             def work() -> bool:
                 for items, heard in cluster.read(reader, visits):
                     station.writer.write(items, heard, model)
-                return not station.health.stopping.is_set()
+                return _see_through(station, directories)
 
-            return _take_all(station.directories(lambda visit, _rank: visits.append(visit)), work)
+            directories = station.directories(lambda visit, _rank: visits.append(visit))
+            return _take_all(directories, work)
 
 
 def _station(settings: Settings) -> Station:
@@ -51,6 +51,10 @@ def _station(settings: Settings) -> Station:
         if not folder.path.is_dir():
             raise UsageError(f"{folder.path} is not a folder; check --watch")
     return Station(settings)
+
+
+def _see_through(station: Station, directories: list[Directory]) -> bool:
+    return not station.health.stopping.is_set() and station.wait_until(lambda: not any(d.backlog for d in directories))
 
 
 def _take_all(directories: list[Directory], work: Callable[[], bool]) -> int:

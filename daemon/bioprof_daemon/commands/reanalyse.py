@@ -15,9 +15,11 @@ from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.replay import Replay, batches
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.zones import correct_times
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import events, heard, recordings, selection
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.opening import existing
 from bioprof_daemon.store.recordings import Stored
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.errors import UsageError
@@ -29,20 +31,20 @@ _CHANGES_SHOWN = 20
 
 
 def run(settings: Settings, options: Namespace) -> None:
-    db = Database.existing(settings.state_dir)
-    settings = as_served(settings, db)
-    if strangers := set(options.source) - selection.present(db, "source"):
-        raise UsageError(f"the store has no source '{min(strangers)}'; `bioprof status` lists them")
-    db.close()
+    with existing(settings.state_dir) as db:
+        settings = as_served(settings, db)
+        if strangers := set(options.source) - selection.present(db, "source"):
+            raise UsageError(f"the store has no source '{min(strangers)}'; `bioprof status` lists them")
     station = Station(settings.model_copy(update={"mqtt": None, "notify": []}))
     with station.opened(print_replays=not sys.stdout.isatty()):
         db, model = station.db, current_model(settings, station.db)
+        correct_times(db, _zones(db, settings, options.source))
         space, stored = EmbeddingSpace.find(db, model), recordings.analysed(db, options.source)
         replayable, unheard = list[Stored](), list[tuple[Stored, Recording]]()
         for own in stored:
             old, wanted = own.recording, fingerprint(model, expected_in(own.recording, model, settings))
             is_cut_alike = _cutting(old, settings) == (old.hop_s, old.channel)
-            if is_cut_alike and own.decided_with == wanted:
+            if is_cut_alike and (own.decided_with == wanted or not old.next_window):
                 continue
             if is_cut_alike and space and heard.is_complete(db, own.id, old.next_window, space):
                 replayable.append(own)
@@ -64,6 +66,13 @@ def run(settings: Settings, options: Namespace) -> None:
         up_to_date=len(stored) - len(changing),
         **_changes(before, after),
     )
+
+
+def _zones(db: Database, settings: Settings, chosen: list[str]) -> dict[str, str | None]:
+    """A source that these settings don't list gets their general `timezone`."""
+    general = dict.fromkeys(selection.present(db, "source"), settings.timezone)
+    zones = general | {source.name: source.timezone for source in settings.sources}
+    return {name: zone for name, zone in zones.items() if name in chosen or not chosen}
 
 
 def _cutting(old: Recording, settings: Settings) -> tuple[float, str]:
@@ -95,8 +104,7 @@ def _replay(station: Station, model: Model, space: EmbeddingSpace, stored: list[
 
 def _hear_again(station: Station, model: Model, wanted: list[Recording]) -> list[bool]:
     """Whether each could be read, as far as it got before any stop. The encoder is loaded only if there is audio."""
-    paths = [(own, Path(os.fsdecode(own.path))) for own in wanted if own.path]
-    present = [(own, path) for own, path in paths if path.is_file()]
+    present = [(own, path) for own in wanted if (path := _file_of(own, station))]
     outcomes = deque([False] * (len(wanted) - len(present)))
     if not present or station.health.stopping.is_set():
         return list(outcomes)
@@ -112,6 +120,12 @@ def _hear_again(station: Station, model: Model, wanted: list[Recording]) -> list
             schedule.add(Visit(Folder(name=own.source, path=Path("/")), path, redo=begun or own, finished=count), ())
         station.wait_until(lambda: len(outcomes) == len(wanted))
     return list(outcomes)
+
+
+def _file_of(again: Recording, station: Station) -> Path | None:
+    """The recording's own, else a copy of it."""
+    paths = [*filter(None, [again.path]), *recordings.copies_of(station.db, again.replaces or "")]
+    return next((path for own in paths if (path := Path(os.fsdecode(own))).is_file()), None)
 
 
 def _changes(before: Counter[str], after: Counter[str]) -> dict[str, str]:

@@ -9,16 +9,15 @@ from bioprof_daemon.bundles import as_served
 from bioprof_daemon.health import Health
 from bioprof_daemon.review import lessons
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.opening import existing
 from bioprof_daemon.terminal import harmless
 
 
 def review(settings: Settings, _options: Namespace) -> None:
     from bioprof_daemon.web import listen, serve
 
-    db = Database.existing(settings.state_dir)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with listen(settings) as listener, suppress(KeyboardInterrupt):
+    with existing(settings.state_dir) as db, listen(settings) as listener, suppress(KeyboardInterrupt):
         url = serve(listener, as_served(settings, db), db, health := Health(), None)
         print(f"The review page is at {url}", flush=True)
         while not health.stopping.wait(0.5):
@@ -26,12 +25,11 @@ def review(settings: Settings, _options: Namespace) -> None:
 
 
 def teach(settings: Settings, options: Namespace) -> None:
-    db = Database.existing(settings.state_dir)
-    settings = as_served(settings, db)
-    if options.roll_back:
-        print(lessons.roll_back(settings, db))
-        return
-    results = lessons.give_lesson(settings, db)
+    with existing(settings.state_dir) as db:
+        if options.roll_back:
+            print(lessons.roll_back(as_served(settings, db), db))
+            return
+        results = lessons.give_lesson(as_served(settings, db), db)
     rows: list[dict[str, Any]] = [
         *results["classes"],
         {"label": "unknown sounds rejected", "new": "", **results["unknown"]},

@@ -5,22 +5,26 @@ from argparse import Namespace
 
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import events, status
-from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.opening import existing
 from bioprof_daemon.terminal import harmless, readable
 
 
 def run(settings: Settings, options: Namespace) -> None:
-    db = Database.existing(settings.state_dir)
-    serving, count = db.fact("serving") or {}, options.count
-    report = {
-        "running": db.in_use(),
-        "bundle": serving.get("bundle"),
-        "damaged_store": db.fact("damaged"),
-        "sources": status.sources(db),
-        "files": status.flawed_files(db, count),
-        "gaps": status.gaps(db, count),
-        "events": [events.public(row) for row in events.latest(db, count)],
-    }
+    with existing(settings.state_dir) as db:
+        serving, count, duplicates = db.fact("serving") or {}, options.count, status.duplicates(db)
+        report = {
+            "running": db.in_use(),
+            "bundle": serving.get("bundle"),
+            "damaged_store": db.fact("damaged"),
+            "sources": status.sources(db),
+            "files": status.flawed_files(db, count),
+            "duplicate_count": len(duplicates),
+            "duplicates": duplicates[:count],
+            "gaps": status.gaps(db, count),
+            "events": [
+                (events.as_reviewed if row["review"] else events.public)(row) for row in events.latest(db, count)
+            ],
+        }
     if options.json:
         print(json.dumps(report, indent=1))
         return
@@ -28,11 +32,12 @@ def run(settings: Settings, options: Namespace) -> None:
         f"{'Running' if report['running'] else 'Not running'}; bundle {report['bundle']} on {serving.get('device')}"
     ]
     if report["damaged_store"]:
-        lines.append(f"A damaged store was set aside in {report['damaged_store']}")
+        lines.append(f"The store was damaged, and what was sound is kept. The original is in {report['damaged_store']}")
     source = "{name}: {state}; {backlog} waiting, {done} files done, {failed} failed; heard until {heard_until}"
     sections = {
         "Sources": [source.format(**row | {"backlog": row["backlog"] or 0}) for row in report["sources"]],
         "Files with problems": ["{file}: {outcome}: {reason}".format(**row) for row in report["files"]],
+        f"Duplicates, not counted ({len(duplicates)})": ["{file} = {of}".format(**row) for row in report["duplicates"]],
         "Lost audio": ["{start}  {source}: {seconds} s, {reason}".format(**row) for row in report["gaps"]],
         "Latest events": [readable(event) for event in report["events"]],
     }

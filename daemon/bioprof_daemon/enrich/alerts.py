@@ -10,7 +10,7 @@ from bioprof_daemon.store.database import Database
 
 NEW_SOUND_OCCURRENCES = 3
 _ABSENT_S = 7 * 86400
-_RUN_GAP_S = 60
+_RUN_GAP_S = _CLOCK_SLACK_S = 60
 _NEW_SOUND_BURST = 3
 
 
@@ -22,6 +22,15 @@ class _Recorder:
     new_sounds_until: float = -math.inf
     """Each new sound moves this on by a cool-down, and it may be only `_NEW_SOUND_BURST` of those ahead."""
     announced_in_run: float = -math.inf
+
+    def forget_the_future(self, now: float, cooldown_s: float) -> None:
+        """Times from while the clock was fast would hold back every alert until it had caught up."""
+        if max(self.alerted, self.announced_in_run) > now + _CLOCK_SLACK_S:
+            self.alerted = self.announced_in_run = -math.inf
+        if self.new_sounds_until > now + _NEW_SOUND_BURST * cooldown_s + _CLOCK_SLACK_S:
+            self.new_sounds_until = -math.inf
+        if self.heard_until > now + 86400:  # a recorder's own clock may well be some hours ahead
+            self.heard_until = -math.inf
 
 
 class Alerts:
@@ -43,8 +52,9 @@ class Alerts:
         self._unsaved[sound].append(event.start)
         if not event.fresh:
             return None
-        earlier += groups.last_heard(self._db, *sound, NEW_SOUND_OCCURRENCES)
+        earlier += groups.last_heard(self._db, *sound, event.start + 86400, NEW_SOUND_OCCURRENCES)
         recorder = self._recorders[sound[1:]]
+        recorder.forget_the_future(now, self._cooldown_s)
         if event.start - recorder.heard_until > _RUN_GAP_S:
             recorder.announced_in_run = -math.inf
         recorder.heard_until = max(recorder.heard_until, event.start + event.found.duration_s)

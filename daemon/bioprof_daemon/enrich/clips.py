@@ -2,6 +2,7 @@
 
 import shutil
 import time
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,6 @@ class Clips:
         self._merits: dict[Bucket, list[float]] = {}
         self._withheld: Counter[Bucket] = Counter()
         self._refreshed = self._spent_until = 0.0
-        db.clips_dir.mkdir(exist_ok=True)
 
     def save(self, windows: Sequence[Decided]) -> list[Saved]:
         """Write the windows in which an event earns a place. Gives their events the clip, or marks them as speech."""
@@ -93,6 +93,7 @@ class Clips:
         soundfile.write(
             encoded, audio / max(1, peak), SAMPLE_RATE, "PCM_16" if peak > 0.003 else "PCM_24", format="WAV"
         )
+        checksum = zlib.crc32(encoded.getbuffer())
         try:
             size = clip_path(self._db, name).write_bytes(encoded.getbuffer())
         except OSError as error:
@@ -101,4 +102,4 @@ class Clips:
         for event in events:
             event.clip = name
         end_s, duration_s = window.offset_s + window.duration_s, len(audio) / SAMPLE_RATE
-        return Saved(name, recording.key, window.channel, round(end_s - duration_s, 3), duration_s, size)
+        return Saved(name, recording.key, window.channel, round(end_s - duration_s, 3), duration_s, size, checksum)

@@ -18,8 +18,8 @@ _LINKAGE, _STRAY_LINKAGE, _STRAY_SIZE = 0.36, 0.28, 2
 whose mean is surer, and which a mistake harms less."""
 _WITHOUT_SCALING = 0.06
 """To add to both, where no bundle's examples have discounted what all sounds have in common."""
-_MAX_OPEN = 400
-"""Past this, the oldest of the smallest groups stops taking members."""
+_MAX_OPEN, _RECENT = 400, 100
+"""Past the first, the smallest group stops taking members, of those that aren't among the last ones heard."""
 
 
 class Groups:
@@ -31,8 +31,10 @@ class Groups:
         )
         self._ids, self._sizes = [row[0] for row in rows], [row[1] for row in rows]
         self._means = np.zeros((_MAX_OPEN, space.layout.dimensions), np.float32)
-        for place, (_, _, mean) in enumerate(rows):
+        for place, (*_, mean) in enumerate(rows):
             self._means[place] = mean
+        self._turns = {group: turn for group, _, turn, _ in rows}
+        self._turn = max(self._turns.values(), default=0)
         self._next_id = groups.next_id(db)
         self._changed: set[int] = set()
         self._ended: dict[int, int | None] = {}
@@ -43,7 +45,8 @@ class Groups:
         place, likeness = self._match(direction, 1)
         if place is None:
             if len(self._ids) == _MAX_OPEN:
-                self._end(min(range(_MAX_OPEN), key=lambda place: (self._sizes[place], self._ids[place])), None)
+                by_turn = sorted(range(_MAX_OPEN), key=lambda place: (self._turns[self._ids[place]], self._ids[place]))
+                self._end(min(by_turn[:-_RECENT], key=self._sizes.__getitem__), None)
             place, likeness = len(self._ids), self._linkage
             self._ids.append(self._next_id)
             self._sizes.append(1)
@@ -57,6 +60,7 @@ class Groups:
                 self._end(gone, survivor)
                 place = self._ids.index(survivor)
         self._changed.add(self._ids[place])
+        self._turns[self._ids[place]] = self._turn = self._turn + 1
         return self._ids[place], likeness
 
     def current(self, group: int) -> int:
@@ -69,9 +73,9 @@ class Groups:
         """Before the events that refer to these groups. Call `saved` once it is committed."""
         for group in self._changed - self._ended.keys():
             place = self._ids.index(group)
-            groups.save(connection, group, self._space, self._means[place], self._sizes[place], None)
+            groups.save(connection, group, self._space, self._means[place], self._sizes[place], self._turns[group])
         for group, survivor in self._ended.items():
-            groups.save(connection, group, self._space, None, 0, survivor)
+            groups.close(connection, group, self._space, survivor)
             if survivor:
                 groups.move_members(connection, group, self.current(group))
 
@@ -99,6 +103,7 @@ class Groups:
 
     def _end(self, place: int, survivor: int | None) -> None:
         self._ended[self._ids[place]] = survivor
+        del self._turns[self._ids[place]]
         self._means[place] = self._means[len(self._ids) - 1]
         self._ids[place], self._sizes[place] = self._ids[-1], self._sizes[-1]
         del self._ids[-1], self._sizes[-1]

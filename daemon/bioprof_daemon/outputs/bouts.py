@@ -5,22 +5,20 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bioprof_daemon.records import iso
-from bioprof_daemon.store.events import public
+from bioprof_daemon.store.events import as_reviewed
 
 Row = dict[str, Any]
 """An event's public fields, and under names that start with _ what the writers need besides."""
 
 _JOIN_S = 1.0
 """Recorders lose a moment between files."""
+_ALIKE = ("source", "recorder", "channel", "label", "model_label", "review", "group", "bundle")
 
 
 def exported(row: sqlite3.Row) -> Row:
-    return public(row) | {
-        "label": row["decided"],
-        "nearest": row["nearest"],
+    return as_reviewed(row) | {
         "end": iso(row["start"] + row["duration_s"], row["utc_offset_s"]),
         "windows": 1,
-        "reviewed": row["reviewed"] or None,
         "_start": row["start"],
         "_key": row["key"],
         "_rate": row["rate"],
@@ -29,7 +27,7 @@ def exported(row: sqlite3.Row) -> Row:
 
 
 def bouts(events: Iterable[Row], by_recording: bool = False) -> Iterator[Row]:
-    """Merge touching events of one label, or of one group of unknowns. A bout has its best event's score."""
+    """Merge touching events of one label or group that were reviewed alike. A bout has its best event's score."""
     begun: dict[tuple[Any, ...], Row] = {}
 
     def is_over(bout: Row, event: Row) -> bool:
@@ -39,7 +37,7 @@ def bouts(events: Iterable[Row], by_recording: bool = False) -> Iterator[Row]:
     for event in events:
         for key in [key for key, bout in begun.items() if is_over(bout, event)]:
             yield begun.pop(key)
-        key = tuple(event[name] for name in ("source", "recorder", "channel", "label", "group", "bundle"))
+        key = tuple(event[name] for name in _ALIKE)
         if (bout := begun.setdefault(key, event)) is not event:
             if (duration_s := round(event["_start"] + event["duration_s"] - bout["_start"], 3)) > bout["duration_s"]:
                 bout |= {"duration_s": duration_s, "end": event["end"]}

@@ -19,20 +19,23 @@ from bioprof_daemon.store.selection import (
 from bioprof_model.errors import UsageError
 
 COLUMNS = {"source": str, "recorder": str, "hour": str, "analysed_s": float, "gap_s": float, "flat_s": float}
-COLUMNS |= {"lost_s": float, "failed_files": int}
+COLUMNS |= {"lost_s": float, "failed_files": int, "flat_channels": str}
 _HOUR, _MAX_YEARS = 3600, 30
 
 
 def effort(db: Database, selection: Selection) -> Iterator[Row]:
     """A row for every UTC hour from a recorder's first until its source's last, or as the selection says."""
     for source, recorder in selection.listening(db):
-        heard, flat = _by_hour(analysed_spans(db, source, recorder)), _by_hour(flat_spans(db, source, recorder))
-        lost = _by_hour(lost_spans(db, source))
+        heard, lost = _by_hour(analysed_spans(db, source, recorder)), _by_hour(lost_spans(db, source))
+        by_channel = {channel: _by_hour(spans) for channel, spans in flat_spans(db, source, recorder)}
+        flat = by_channel.pop(0, defaultdict(float))
         failed = Counter(int(start // _HOUR) for start in failure_times(db, source, recorder))
         for hour in sorted({*_hours(db, selection, source, recorder), *heard, *lost, *failed}):
             if selection.since < (hour + 1) * _HOUR and hour * _HOUR < selection.until:
                 seconds = (round(value, 3) for value in (heard[hour], _HOUR - heard[hour], flat[hour], lost[hour]))
-                yield dict(zip(COLUMNS, (source, recorder, iso(hour * _HOUR), *seconds, failed[hour]), strict=True))
+                dead = ", ".join(f"{number}: {own[hour]:g} s" for number, own in by_channel.items() if hour in own)
+                values = source, recorder, iso(hour * _HOUR), *seconds, failed[hour], dead
+                yield dict(zip(COLUMNS, values, strict=True))
 
 
 def _hours(db: Database, selection: Selection, source: str, recorder: str) -> range:

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from bioprof_daemon.outputs.bouts import Row
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.errors import UsageError
+from bioprof_model.files import as_file_name, shortened
 from bioprof_model.labels import label_folder
 from bioprof_model.tables import as_text, write_csv
 
@@ -31,13 +32,17 @@ EVENT_COLUMNS: dict[str, type] = {
     "score": float,
     "suggestion": str,
     "suggestion_score": float,
+    **dict.fromkeys(("model_label", "review", "reviewed_by", "reviewed_at"), str),
 }
 _TIMES = ("start", "end", "hour")
 _RAVEN = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)"),
     *("Begin Path", "File Offset (s)", "Annotation", "Knownness", "Start", "Scientific Name", "Score"),
+    *("Model Label", "Review"),
 )
-_RAVEN_EXTRAS = ("file", "offset_s", "label", "knownness", "start", "scientific_name", "score")
+_RAVEN_EXTRAS = ("file", "offset_s", "label", "knownness", "start", "scientific_name", "score", "model_label", "review")
+_MAX_NAME_BYTES = 248
+"""Of the 255 that a name may have, this leaves room for a number."""
 _ROW_GROUP = 20_000
 
 
@@ -89,7 +94,8 @@ def by_recording(rows: Iterable[Row]) -> Iterator[tuple[Row, list[Row]]]:
 
 def table_path(folder: Path, event: Row, suffix: str, taken: set[Path]) -> Path:
     """`<source>/<recorder>/<recording>.<suffix>`, numbered where two recordings share a name."""
-    home, stem = folder / label_folder(event["source"]) / label_folder(event["recorder"]), Path(event["file"]).stem
+    home = folder / label_folder(event["source"]) / label_folder(event["recorder"])
+    stem = as_file_name(shortened(Path(event["file"]).stem, _MAX_NAME_BYTES - len(suffix)))
     path, number = home / f"{stem}.{suffix}", 1
     while path in taken:
         number += 1

@@ -45,10 +45,12 @@ class Feed:
     def wake(self) -> None:
         self._news.set()
 
-    def close(self, timeout_s: float | None) -> None:
-        """Deliver what is left, if the receiver is there. The rest waits for the next start."""
+    def close(self, timeout_s: float, may_wait: Callable[[], bool] = lambda: False) -> None:
+        """Deliver what is left, for `timeout_s` past the end of `may_wait`. The rest waits for the next start."""
         self._closing.set()
         self._news.set()
+        while self._thread.is_alive() and may_wait():
+            self._thread.join(0.1)
         self._thread.join(timeout_s)
 
     def _run(self) -> None:
@@ -69,8 +71,9 @@ class Feed:
                         "output is down; messages wait", output=self._name, reason=str(error)
                     )
                 retry_s = min(2 * retry_s or 0.5, _MAX_RETRY_S)
-                if self._closing.wait(retry_s):
+                if closing:
                     return
+                self._closing.wait(retry_s)
             else:
                 if retry_s:
                     structlog.get_logger().info("output is back", output=self._name)

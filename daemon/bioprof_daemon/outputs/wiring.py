@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from functools import partial
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.outputs.feed import Deliver, Feed
-from bioprof_daemon.outputs.stdout import print_events
+from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.feeds import Table
@@ -18,18 +17,19 @@ _LAST_MESSAGES_S = 5
 
 @contextmanager
 def open_outputs(
-    settings: Settings, db: Database, health: Health, metrics: Metrics, print_replays: bool
+    settings: Settings, db: Database, health: Health, metrics: Metrics, printer: Printer
 ) -> Iterator[list[Callable[[], None]]]:
     """Yields the functions to call when there is something new in the store."""
     wakers = []
     with ExitStack() as stack:
 
-        def feed(name: str, table: Table, deliver: Deliver, patience_s: float | None = _LAST_MESSAGES_S) -> None:
+        def feed(name: str, table: Table, deliver: Deliver, may_wait: Callable[[], bool] = lambda: False) -> None:
             started = Feed(name, table, deliver, db, health, metrics)
-            stack.callback(started.close, patience_s)
+            stack.callback(started.close, _LAST_MESSAGES_S, may_wait)
             wakers.append(started.wake)
 
-        feed("stdout", "events", partial(print_events, sys.stdout, print_replays), None)
+        # A slow reader, such as a pager, is waited for, unless we are told to stop.
+        feed("stdout", "events", printer, lambda: not health.was_signalled)
         stack.enter_context(redirect_stdout(sys.stderr))  # whatever a library prints is not an event
         if settings.mqtt:
             from bioprof_daemon.outputs.mqtt import Mqtt

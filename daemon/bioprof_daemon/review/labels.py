@@ -1,17 +1,22 @@
 """What a person has said about clips, and taking it back."""
 
 import re
+import sqlite3
+import zlib
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 
 import soundfile
+import structlog
 
+from bioprof_daemon.store import events as event_table
 from bioprof_daemon.store import labels
+from bioprof_daemon.store.attaching import DROPPED
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.labels import DROPPED
 from bioprof_model.errors import BioprofError
-from bioprof_model.labels import UNKNOWN, label_folder, tidy_label
+from bioprof_model.labels import LABEL_FILE, UNKNOWN, folder_label, label_folder, tidy_label
 
 MAX_LABEL, MAX_CLIPS = 80, 1000
 
@@ -29,12 +34,13 @@ def label_clips(db: Database, events: Iterable[int], text: str, who: str = "") -
     if text != DROPPED and not (0 < len(name) <= MAX_LABEL and not re.search(r"[\x00-\x1f\x7f]", name)):
         raise BioprofError(f"a name needs 1 to {MAX_LABEL} printable characters")
     name = next((known for known in known_names(db) if known.casefold() == name.casefold()), name)
+    species = (db.fact("serving") or {}).get("scientific_names", {}).get(name) or event_table.scientific_name(db, name)
 
     def summary(count: int) -> str:
         clips = f"{count} clip{'s' * (count != 1)}"
         return f"Labelled {clips} “{name}”" if name else f"Dropped {clips}"
 
-    if not (said := labels.say(db, numbers, name, who, summary)):
+    if not (said := labels.say(db, numbers, name, species, who, summary)):
         raise BioprofError("those clips are no longer saved; reload the page")
     return said
 
@@ -45,16 +51,47 @@ def undo(db: Database) -> str:
     return f"Undone: {summary}"
 
 
+def sound_clips(db: Database) -> list[sqlite3.Row]:
+    """`labels.named_clips`, less those whose files are missing or damaged. Each of those is named in the log."""
+    sound = []
+    for row in labels.named_clips(db):
+        if problem := _problem(path := clip_path(db, row["clip"]), row):
+            structlog.get_logger().warning(f"{path} is {problem}, and is skipped; its label stays", label=row["name"])
+        else:
+            sound.append(row)
+    return sound
+
+
+def _problem(path: Path, row: sqlite3.Row) -> str | None:
+    try:
+        data = path.read_bytes()
+        soundfile.info(BytesIO(data))
+    except OSError as error:
+        return "missing" if isinstance(error, FileNotFoundError) else f"unreadable ({error.strerror})"
+    except soundfile.SoundFileError:
+        return "damaged"
+    return None if len(data) == row["bytes"] and row["checksum"] in (None, zlib.crc32(data)) else "damaged"
+
+
 def export_clips(db: Database, folder: Path) -> int:
     """Copy labelled clips into the trainer's layout, named so that it groups them by recording. Returns how many."""
     if folder.exists() and any(folder.iterdir()):
         raise BioprofError(f"{folder} isn't empty, and a clip relabelled since would be in it twice; give a new folder")
-    rows = labels.named_clips(db)
+    rows = sound_clips(db)
     for number, row in enumerate(rows):
         home = folder / (UNKNOWN if row["name"] == UNKNOWN else f"known/{label_folder(row['name'])}")
         home.mkdir(parents=True, exist_ok=True)
-        with soundfile.SoundFile(clip_path(db, row["clip"])) as clip:
-            samples, rate = clip.read(dtype="int32"), clip.samplerate
-            part = samples if row["alone"] else samples[round(row["start_s"] * rate) : round(row["end_s"] * rate)]
-            soundfile.write(home / f"{row['recording']}_{number}.wav", part, rate, clip.subtype)
+        if folder_label(home) != row["name"]:
+            (home / LABEL_FILE).write_text(row["name"], "utf-8")
+        data = clip_path(db, row["clip"]).read_bytes()
+        (home / f"{row['recording']}_{number}.wav").write_bytes(data if row["alone"] else _excerpt(data, row))
     return len(rows)
+
+
+def _excerpt(wav: bytes, row: sqlite3.Row) -> bytes:
+    with soundfile.SoundFile(BytesIO(wav)) as clip:
+        first, end = (round(row[edge] * clip.samplerate) for edge in ("start_s", "end_s"))
+        soundfile.write(
+            part := BytesIO(), clip.read(dtype="int32")[first:end], clip.samplerate, clip.subtype, format="WAV"
+        )
+    return part.getvalue()

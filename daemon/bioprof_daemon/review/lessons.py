@@ -7,8 +7,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bioprof_daemon.bundles import base_bundle
+from bioprof_daemon.review.labels import sound_clips
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import labels, lessons
+from bioprof_daemon.store import lessons
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_model.encoders import open_encoder
@@ -63,7 +64,7 @@ def roll_back(settings: Settings, db: Database) -> str:
 
 def _labelled(db: Database, classes: tuple[str, ...]) -> tuple[list[Clip], list[str]]:
     """The clips to learn from, and the names that aren't among `classes` and have too few."""
-    rows = labels.named_clips(db)
+    rows = sound_clips(db)
     counts, recordings = Counter(row["name"] for row in rows), defaultdict(set)
     too_few = [name for name, count in counts.items() if count < MIN_WINDOWS and name not in (*classes, UNKNOWN)]
     rows = [row for row in rows if row["name"] not in too_few]
@@ -72,7 +73,9 @@ def _labelled(db: Database, classes: tuple[str, ...]) -> tuple[list[Clip], list[
             f"'{too_few[0]}' has {counts[too_few[0]]} clips, and a new class needs {MIN_WINDOWS}; label more"
         )
     if not rows:
-        raise BioprofError("nothing is labelled yet; name a group on the review page first")
+        raise BioprofError(
+            "nothing is labelled yet, or no labelled clip can be read; name a group on the review page first"
+        )
     for row in rows:
         recordings[row["name"]].add(row["recording"])
     return [

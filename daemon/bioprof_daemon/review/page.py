@@ -20,6 +20,16 @@ _CACHED = {"Cache-Control": "private, max-age=86400"}
 _NUMBER = "int(max=9007199254740991)"
 
 
+def _text(given: object) -> str:
+    return str(given).encode(errors="replace").decode()
+
+
+def _reviewer() -> str:
+    """The name that was typed on the page, else the address that it was used from."""
+    typed = " ".join(_text(flask.request.get_json().get("who") or "").split())[: labels.MAX_LABEL]
+    return typed or flask.request.remote_addr or ""
+
+
 def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
     page = flask.Blueprint("page", __name__, static_folder="static")
     search, teacher = Search(db), Teacher(settings)
@@ -95,7 +105,7 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
     def label() -> dict[str, str]:
         match flask.request.json:
             case {"events": list(numbers), "label": str(text)} if all(type(number) is int for number in numbers):
-                return {"done": labels.label_clips(db, numbers, text.encode(errors="replace").decode())}
+                return {"done": labels.label_clips(db, numbers, _text(text), _reviewer())}
         raise BioprofError("send `events`, a list of numbers, and `label`, a text")
 
     @page.post("/api/undo")

@@ -15,7 +15,7 @@ _EXAMPLES = 3
 def card(row: sqlite3.Row) -> dict[str, Any]:
     """A row of `event_rows`, with what review adds."""
     where = {"clip_offset_s": row["clip"] and round(row["offset_s"] - (row["clip_offset_s"] or 0), 3)}
-    return events.public(row) | where | {name: row[name] for name in ("seq", "clip", "reviewed", "speech")}
+    return events.public(row) | where | {name: row[name] for name in ("seq", "clip", "reviewed", "review", "speech")}
 
 
 def activity(db: Database, days: int) -> list[dict[str, Any]]:

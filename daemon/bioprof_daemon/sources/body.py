@@ -1,7 +1,7 @@
 """Fingerprints of a file's audio."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +11,13 @@ import xxhash
 
 from bioprof_daemon.records import Recording
 from bioprof_model.audio import riff
+from bioprof_model.audio.compressed import Compressed
+from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.recording import Audio
 from bioprof_model.audio.wav import Wav
 
-_PIECE, _PIECES = 4096, 64
+HEAD_BYTES = _PIECE = 4096
+_PIECES = 64
 _WHOLE_BYTES = 1 << 20
 _REWRITTEN_BYTES = 8192
 """Encoders go back to fill in this much of a compressed file's start when they close it."""
@@ -57,6 +60,18 @@ class Body:
 
     def _read(self, offset: int, size: int) -> bytes:
         return os.pread(self.descriptor, size, self.start + offset)
+
+
+def packet_hash(path: Path, progressed: Callable[[], None] | None) -> str:
+    """Of a compressed file's audio, which editing its tags leaves alone. A tag at its end may join its last packet."""
+    digest, last = xxhash.xxh3_128(), None
+    with open_audio(path) as audio:
+        for number, packet in enumerate(audio.packets() if isinstance(audio, Compressed) else ()):
+            digest.update(last or packet)
+            last = packet
+            if progressed and not number % 10_000:
+                progressed()
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -12,9 +12,10 @@ import structlog
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.records import Signature
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.hints import Hints
-from bioprof_daemon.sources.identity import signature
+from bioprof_daemon.sources.identity import is_spare, signature
 from bioprof_daemon.sources.tree import Tree
 from bioprof_daemon.sources.visit import Visit
 
@@ -29,7 +30,7 @@ _log = structlog.get_logger()
 class _Waiting:
     """A file with work left in it. Times are monotonic."""
 
-    signature: str
+    signature: Signature | None
     changed: float
     due: float
     rank: tuple[float, ...]
@@ -41,7 +42,7 @@ class Directory:
     def __init__(
         self,
         folder: Folder,
-        settled: dict[bytes, str],
+        settled: dict[bytes, Signature],
         settings: Settings,
         schedule: Callable[[Visit, tuple[float, ...]], None],
         health: Health,
@@ -88,10 +89,14 @@ class Directory:
         """For --once: queue every file as it is now. Returns how many needed nothing."""
         self.deferred = False
         files = list(self._tree.files(self._tree.root))
-        todo = sorted(path for path, stat in files if self._settled.get(path) != signature(stat))
+        todo = sorted((path for path, stat in files if self._settled.get(path) != signature(stat)), key=self._order)
         for path in todo:
-            self._visit(path, _Waiting("", 0, 0, (), 0), settled=True, abandoned=True)
+            self._visit(path, _Waiting(None, 0, 0, (), 0), settled=True, abandoned=True)
         return len(files) - len(todo)
+
+    def _order(self, path: bytes) -> tuple[bool, int, bytes]:
+        """Of two files with the same audio, the first that is read gives the recorder."""
+        return is_spare(path, self._tree.root), path.count(b"/"), path
 
     def _follow_root(self) -> bool:
         """Keep the observer on whatever is mounted at the folder now. Returns whether that has changed."""
@@ -145,8 +150,8 @@ class Directory:
     def _dispatch(self) -> None:
         now = time.monotonic()
         with self._lock:
-            due = sorted(path for path, waiting in self._waiting.items() if waiting.due <= now)
-        for path in due:
+            due = [path for path, waiting in self._waiting.items() if waiting.due <= now]
+        for path in sorted(due, key=self._order):
             self._health.progressed()
             try:
                 self._notice(path, os.stat(path), now)  # noqa: PTH116 (the path is bytes)

@@ -15,8 +15,8 @@ class Freshness:
 
     def __call__(self, recording: Recording, end_s: float) -> bool:
         """Ask once for each window; this one ends at `end_s`."""
-        now = time.time()
-        if recording.replaces or abs(now - recording.start - end_s) > self._fresh_s:
+        now = time.monotonic()
+        if recording.replaces or abs(time.time() - recording.start - end_s) > self._fresh_s:
             return False
         if recording.time_source != "mtime":
             return True

@@ -1,25 +1,57 @@
-"""Which stored recording a file is, if any: the same one grown or renamed, or a new one."""
+"""Which stored recording a file is, if any. The same audio is one recording, wherever and however often it lies."""
 
 import os
+import re
 import threading
-from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
 
-from bioprof_daemon.records import Recording, short_hash
-from bioprof_daemon.sources.body import Body, open_body
-from bioprof_daemon.sources.timestamps import METADATA
+from bioprof_daemon.records import Recording, Signature, short_hash
+from bioprof_daemon.sources import timestamps
+from bioprof_daemon.sources.body import HEAD_BYTES, Body, open_body
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import AudioError
 
+Extent: TypeAlias = Literal["equal", "longer", "shorter"]
+_EXTENTS: tuple[Extent, ...] = ("equal", "longer", "shorter")
+_SPARE = re.compile(rb"(?i)(^|[^a-z])(back.?ups?|bak|copy|copies|mirror|old|duplicates?)([^a-z]|$)")
+
 
 class NotYetError(Exception):
-    """The file may be one that is still being analysed under its old name."""
+    """The file may be one that is still being analysed under another name."""
 
 
-def signature(stat: os.stat_result) -> str:
-    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+class Sighting(NamedTuple):
+    """A file as it is now."""
+
+    recording: Recording
+    """As it would be stored if it were new."""
+    body: Body | None = None
+    """None if it can't be read."""
+    serial: str | None = None
+    """Its recorder, if its metadata names one."""
+    is_unfinished: bool = False
+
+
+class Match(NamedTuple):
+    old: Recording
+    extent: Extent
+    """The file's audio beside the recording's."""
+    is_copy: bool = False
+    """If not, the recording goes on from this file."""
+    old_file_remains: bool = False
+
+
+def signature(stat: os.stat_result) -> Signature:
+    return stat.st_size, stat.st_mtime_ns % 2**63, stat.st_ctime_ns % 2**63
+
+
+def is_spare(path: bytes, root: bytes = b"") -> bool:
+    """Whether it is a link, or its name or a folder under `root` says that it is a copy."""
+    return bool(_SPARE.search(path.removeprefix(root))) or os.path.islink(path)  # noqa: PTH114 (the path is bytes)
 
 
 class Identities:
@@ -29,74 +61,157 @@ class Identities:
         self._db, self._lock = db, threading.Lock()
         self._claimed: dict[str, Recording] = {}
 
-    def claim(self, found: Recording, body: Body | None) -> Recording | None:
-        """The stored recording that the file `found` continues, else None. `body` is None if it is unreadable."""
+    def claim(self, file: Sighting) -> Match | Recording:
+        """The recording that the file holds, else the file as a new one. A copy claims nothing."""
+        found = file.recording
         with self._lock:
-            stored = next((old for old in self._candidates(found, body) if _is_same(old, found, body)), None)
-            if stored and stored.key in self._claimed:
+            stored = recordings.relatives(self._db, found)
+            being_read = [
+                own for own in self._claimed.values() if own.head == found.head or own.audio_hash == found.audio_hash
+            ]
+            alike = (old for old in stored if old.audio_hash == found.audio_hash)
+            is_silent = not found.mark_bytes or any(recordings.is_silent(self._db, old) for old in islice(alike, 1))
+            matches = [match for old in (*stored, *being_read) if (match := _match(old, file, is_silent))]
+            # A file that couldn't be read before, or gave no window yet, is known only by its path.
+            unread = [old for old in stored if old.path == found.path and not old.next_window and old.outcome != "lost"]
+            matches = sorted(matches, key=lambda own: (_EXTENTS.index(own.extent), own.is_copy, own.old in unread))
+            if not (match := next(iter([*matches, *(Match(old, "longer") for old in unread)]), None)):
+                return self._new(found)
+            if match.old.key in self._claimed:
                 raise NotYetError
-            if not stored and body and self._may_be_claimed(found, body):
-                raise NotYetError
-            if stored:
-                self._claimed[stored.key] = found
-            return stored
-
-    def name(self, found: Recording) -> Recording:
-        """Give a new recording its key, which is the same wherever the watched folder is."""
-        with self._lock:
-            key = found.key
-            while key in self._claimed or recordings.with_key(self._db, key):
-                key = short_hash(key)
-            self._claimed[key] = found
-            return replace(found, key=key)
+            if not match.is_copy:
+                self._claimed[match.old.key] = replace(found, key=match.old.key)
+            return match
 
     def release(self, key: str) -> None:
         with self._lock:
             self._claimed.pop(key, None)
 
-    def _candidates(self, found: Recording, body: Body | None) -> Iterator[Recording]:
-        if not recordings.has_relatives(self._db, found):  # as for most files, so one query settles it
-            return
-        yield from recordings.at_path(self._db, found.path)
-        if body:
-            candidates = recordings.with_head(self._db, found)
-            yield from (old for old in candidates if old.path != found.path and _has_left(old, found))
-
-    def _may_be_claimed(self, found: Recording, body: Body) -> bool:
-        """A file renamed before its first note was stored is in no row yet."""
-        return any(
-            old.head == found.head and old.path != found.path and _has_left(old, found) and _is_same(old, found, body)
-            for old in self._claimed.values()
-        )
+    def _new(self, found: Recording) -> Recording:
+        """Its key is the same wherever the watched folder is."""
+        key = short_hash(found.key, found.head)
+        while key in self._claimed or recordings.with_key(self._db, key):
+            key = short_hash(key)
+        self._claimed[key] = replace(found, key=key)
+        return self._claimed[key]
 
 
-def _is_same(old: Recording, found: Recording, body: Body | None) -> bool:
-    if old.path == found.path and not old.next_window:
-        return True
-    if body is None or not body.continues(old):
-        return False
-    if old.start != found.start and old.time_source == found.time_source and old.time_source in METADATA:
-        return False
+def _match(old: Recording, file: Sighting, is_silent: bool) -> Match | None:
+    found = file.recording
+    if has_another_time(old, found) and old.time_source == found.time_source in timestamps.METADATA:
+        return None
     if old.path == found.path:
-        return True
-    # A dead microphone writes the same silence again and again, under new names and with new times.
-    (old_size, old_mtime, _), (size, mtime, _) = old.signature.split(), found.signature.split()
-    is_later_twin = old.time_source == found.time_source == "name" and old.start != found.start and old_mtime != mtime
-    return not is_later_twin and (old.inode == found.inode or old_size == size or old.outcome == "reading")
+        extent = compare(old, file)
+        return Match(old, extent, is_copy=extent == "shorter") if extent else None
+    is_other = has_another_time(old, found) or _has_another_recorder(old, file)
+    is_renamed = old.mtime_ns == found.mtime_ns or (old.inode == found.inode and old.start == found.start)
+    if (is_other and not is_renamed) or ((is_silent or not old.mark_bytes) and not _is_same_silence(old, found)):
+        return None
+    if not (extent := compare(old, file)):
+        return None
+    remains = _file_remains(old, found)
+    if is_other and (remains or _has_another_serial(old, file)):
+        return None
+    if extent != "equal":  # two recordings may begin alike, so there must be a sign that one is part of the other
+        is_namesake = Path(old.file or "").name == Path(found.file or "").name
+        is_partial = file.is_unfinished if extent == "shorter" else old.outcome == "reading" or bool(old.reason)
+        if not (is_namesake or is_partial or (old.inode == found.inode and extent == "longer")):
+            return None
+    is_followed = remains and old.inode == found.inode and old.outcome == "reading"  # a link to a growing file
+    is_better = (remains and _rank(found, old) > _rank(old, found)) or (extent == "longer" and not is_followed)
+    return Match(old, extent, extent == "shorter" or (remains and not is_better), remains)
 
 
-def _has_left(old: Recording, found: Recording) -> bool:
-    """Whether the recording is no longer at its path. While it is, a file like it is a copy, and counts by itself."""
-    if old.path is None:
+def compare(old: Recording, file: Sighting) -> Extent | None:
+    """Whether the file holds the recording's audio, more, or only a first part, as while it is being copied."""
+    found, body = file.recording, file.body
+    if body is None or not old.mark:
+        return None
+    if not body.is_wav and (old.audio_hash in (found.audio_hash, found.mark) or _is_retagged_in_format_1(old, found)):
+        return "equal"
+    if old.rate == found.rate and body.continues(old):
+        if found.duration_s < old.duration_s and found.mark_bytes == old.mark_bytes:
+            return "shorter"
+        return "equal" if (old.mark_bytes, old.duration_s) == (found.mark_bytes, found.duration_s) else "longer"
+    if found.mark_bytes >= old.mark_bytes:
+        return None
+    if old.path != found.path and (original := _mark_of(old, found.mark_bytes)):
+        return "shorter" if original == found.mark else None
+    # The original is being overwritten, or has gone. Only its first audio is left to tell by.
+    begins_alike = old.head == found.head or (found.mark_bytes < HEAD_BYTES and old.path == found.path)
+    is_namesake = Path(old.file or "").name == Path(found.file or "").name
+    return "shorter" if begins_alike and is_namesake and (file.is_unfinished or not body.is_wav) else None
+
+
+def _is_retagged_in_format_1(old: Recording, found: Recording) -> bool:
+    """That store format hashed a compressed file with its tags, so only its path, time and length can tell."""
+    is_alike = (old.path, old.start, old.duration_s) == (found.path, found.start, found.duration_s)
+    return (
+        old.audio_hash == old.mark
+        and old.time_source != "mtime"
+        and old.outcome == "done"
+        and not old.reason
+        and is_alike
+    )
+
+
+def has_another_time(old: Recording, found: Recording) -> bool:
+    """By what both say themselves. Two that give no offset are compared as written, whatever zone was set for each."""
+    if "mtime" in (old.time_source, found.time_source):
+        return False
+    as_written = old.start + old.utc_offset_s == found.start + found.utc_offset_s
+    return old.start != found.start and not (as_written and (old.zone is not None or found.zone is not None))
+
+
+def _has_another_serial(old: Recording, file: Sighting) -> bool:
+    return bool(file.serial) and old.time_source in timestamps.METADATA and old.recorder != file.recording.recorder
+
+
+def _has_another_recorder(old: Recording, file: Sighting) -> bool:
+    if file.serial:
+        return _has_another_serial(old, file)
+    prefixes = {
+        timestamps.prefix_of(Path(own.file or "").stem).casefold().removeprefix("copy of").strip()
+        for own in (old, file.recording)
+    }
+    return len(prefixes - {""}) > 1
+
+
+def _is_same_silence(old: Recording, found: Recording) -> bool:
+    """Silence identifies nothing: every dead recorder writes the same. So the file itself must be the same one."""
+    before, now = Path(old.file or ""), Path(found.file or "")
+    if (old.inode, old.ctime_ns) == (found.inode, found.ctime_ns):
         return True
-    path = Path(os.fsdecode(old.path))
-    here = Path(os.fsdecode(found.path or b""))
+    if before.parent == now.parent:  # renamed, perhaps on being closed
+        return old.inode == found.inode and (old.mtime_ns == found.mtime_ns or old.outcome == "reading")
+    is_same_recorder = old.recorder == found.recorder or old.recorder in now.parent.parts[-3:]
+    return before.name == now.name and old.start == found.start and is_same_recorder
+
+
+def _rank(recording: Recording, other: Recording) -> tuple[bool, bool]:
+    """Of two files with the same audio, the original is the one that tells its time, else the one that is no spare."""
+    path, other_path = recording.path or b"", other.path or b""
+    shared = os.path.commonpath([path, other_path]) if path and other_path else b""
+    return recording.time_source != "mtime", not is_spare(path, shared)
+
+
+def _mark_of(old: Recording, length: int) -> str | None:
+    """Of the first bytes of the recording's own file, if that is still there."""
     try:
-        if path.name == here.name and path.parent.samefile(here.parent):  # the same folder by another route
-            return True
-        if signature(path.stat()) == old.signature:
-            return False
-        with open_body(path) as body:
-            return not body.continues(old)
+        with open_body(Path(os.fsdecode(old.path or b""))) as body:
+            return body.mark(length) if body.continues(old) else None
     except (OSError, AudioError):
-        return True
+        return None
+
+
+def _file_remains(old: Recording, found: Recording) -> bool:
+    """Whether the recording is still at its own path, which is not the same file as `found` by another route."""
+    if old.path is None:
+        return False
+    path, here = Path(os.fsdecode(old.path)), Path(os.fsdecode(found.path or b""))
+    try:
+        if path.name == here.name and path.parent.samefile(here.parent):
+            return False
+        return signature(path.stat()) == old.signature or _mark_of(old, old.mark_bytes) is not None
+    except OSError:
+        return False

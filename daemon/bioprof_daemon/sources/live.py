@@ -1,17 +1,17 @@
 """A microphone or stream, for ever: windows at wall-clock times, with every lost second accounted for."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import datetime
 from itertools import chain
 
 import numpy as np
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.metrics import STATES, Metrics
 from bioprof_daemon.records import Gap, Item, Note, Recording, Slice, short_hash
 from bioprof_daemon.settings import Microphone, Stream, zone
 from bioprof_daemon.sources import timestamps
@@ -23,6 +23,7 @@ from bioprof_model.errors import BioprofError
 
 _TOLERANCE_S = 0.25
 """How far times may be from the wall clock, and the smallest loss that can be told from jitter unless it is flagged."""
+_STEADY_S, _MAX_BURST_S = 1, 120
 _RECORDING_S = 3600
 _RETRY_S = (0.5, 5)
 _FLAT, _CLIPPED, _CLIPPED_SHARE = 1e-4, 0.999, 0.001
@@ -39,6 +40,10 @@ class Clock:
         self._horizon_s, self._frames = horizon_s, 0
         self._bounds: deque[tuple[float, float]] = deque()
         self.after_loss = False
+        self.is_steady = False
+        """Whether audio has come no faster than it sounds for a while, so that `origin` is known."""
+        self._leap = (math.inf, 0.0)
+        """The origin after it last leapt back, and when that was."""
 
     def tick(self, block: Block) -> Floats:
         self._frames += len(block.samples)
@@ -49,11 +54,32 @@ class Clock:
         while self._bounds[0][0] < block.end - self._horizon_s:
             self._bounds.popleft()
         self.after_loss |= block.after_loss
+        if bound < self._leap[0] - _TOLERANCE_S:
+            self._leap = bound, block.end
+        self.is_steady = block.end - self._leap[1] >= _STEADY_S
         return block.samples
+
+    def skip(self, frames: int, rate: int) -> None:
+        """Leave out the connection's first frames."""
+        self._frames -= frames
+        self._bounds = deque((end, bound + frames / rate) for end, bound in self._bounds)
 
     @property
     def origin(self) -> float:
         return self._bounds[0][1]
+
+
+def _without_repeats(blocks: Iterator[Floats], clock: Clock, rate: int, heard_until: float) -> Iterator[Floats]:
+    """A server such as Icecast begins each connection with its last seconds, in a burst. Those may have been heard."""
+    held, frames = [], 0
+    for block in blocks:
+        held.append(block)
+        frames += len(block)
+        if clock.is_steady or frames > _MAX_BURST_S * rate:
+            break
+    repeated = min(frames, max(0, math.ceil((heard_until - clock.origin) * rate)))
+    clock.skip(repeated, rate)
+    return chain([np.concatenate(held)[repeated:]] * (repeated < frames), blocks)
 
 
 def signal_state(audio: Floats) -> str:
@@ -64,14 +90,23 @@ def signal_state(audio: Floats) -> str:
 
 class Live:
     def __init__(
-        self, source: Microphone | Stream, hop_s: float, inbox: Inbox, health: Health, metrics: Metrics
+        self,
+        source: Microphone | Stream,
+        hop_s: float,
+        inbox: Inbox,
+        health: Health,
+        metrics: Metrics,
+        stored_until: float = 0,
     ) -> None:
+        """`stored_until` is the time at which an earlier run's audio of this source ends."""
         self._source, self._hop_s, self._inbox, self._health, self._metrics = source, hop_s, inbox, health, metrics
         self._recording: Recording | None = None
         self._first: tuple[int, float] = (0, 0)
         """The number and offset, within the connection, of the recording's first window."""
         self._accounted = time.monotonic()
         """Audio up to this time has been passed on or counted as lost."""
+        self._heard_until = min(stored_until - _wall(0), self._accounted)
+        """Audio up to this time has been passed on."""
         self._gap: Gap | None = None
         self._unsent: deque[Gap] = deque(maxlen=1000)
 
@@ -95,7 +130,7 @@ class Live:
             return
         check_limits(first.rate, first.samples.shape[1])
 
-        def samples() -> Iterator[Floats]:
+        def arriving() -> Iterator[Floats]:
             try:
                 for block in chain([first], blocks):
                     yield clock.tick(block)
@@ -105,11 +140,11 @@ class Live:
 
         self._metrics.set_state(self._source.name, "ok")
         self._recording, origin = None, None
-        for windows in cut_by_time(samples(), first.rate, self._hop_s, self._source.channel):
+        samples = _without_repeats(arriving(), clock, first.rate, self._heard_until)
+        for windows in cut_by_time(samples, first.rate, self._hop_s, self._source.channel):
             start = clock.origin + windows[0].offset_s
             if origin is None:
-                self._accounted = self._accounted if self._gap else start
-                self._lose(start, "gone")
+                self._end_gap(start)
             elif clock.origin - origin > (0.02 if clock.after_loss else _TOLERANCE_S):
                 self._lose(self._accounted + clock.origin - origin, "overrun")
                 clock.after_loss = False
@@ -121,8 +156,11 @@ class Live:
     def _pass_on(self, windows: list[Window], start: float) -> None:
         window, items = windows[0], list[Item]()
         if not window.partial:
-            states = {signal_state(window.audio) for window in windows}
-            self._metrics.set_state(self._source.name, min(states, key=("flat", "clipping", "ok").index))
+            states = {own.channel: signal_state(own.audio) for own in windows}
+            state = min(states.values(), key=("flat", "clipping", "ok").index)
+            channels = [str(channel) for channel in states if states[channel] == state]
+            only = f"channel {', '.join(channels)} only: {STATES[state]}" if len(channels) < len(states) else ""
+            self._metrics.set_state(self._source.name, state, only)
         recording, wall = self._recording, _wall(start)
         offset_s = window.offset_s - self._first[1]
         if not recording or offset_s >= _RECORDING_S or abs(recording.start + offset_s - wall) > _TOLERANCE_S:
@@ -132,14 +170,22 @@ class Live:
         items.append(Slice(recording, [replace(w, index=index, offset_s=offset_s) for w in windows], fresh=True))
         self._send()
         if self._inbox.offer(*items):
-            self._recording, self._gap, self._accounted = recording, None, start + window.duration_s
+            self._recording, self._gap = recording, None
+            self._accounted = self._heard_until = start + window.duration_s
         else:
             self._lose(start + window.duration_s, "overload")
 
     def _begin(self, start: float, rate: int) -> Recording:
         name, channel = self._source.name, str(self._source.channel)
-        began = timestamps.checked(datetime.fromtimestamp(start, zone(self._source.timezone)), "clock")
+        began = timestamps.in_zone(start, zone(self._source.timezone), "clock")
         return Recording(short_hash(name, start), name, name, *began, self._hop_s, channel, "live", rate=rate)
+
+    def _end_gap(self, start: float) -> None:
+        """A connection's audio begins at `start`. What a server had kept may reach back into the gap before it."""
+        if self._gap and start < self._accounted:
+            self._unsent.append(replace(self._gap, end=max(self._gap.start, _wall(start))))
+        self._accounted = min(self._accounted, start) if self._gap else start
+        self._lose(start, "gone")
 
     def _lose(self, until: float, reason: str) -> None:
         if until <= self._accounted:

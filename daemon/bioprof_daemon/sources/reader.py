@@ -7,17 +7,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
+from pathlib import Path
+from queue import SimpleQueue
 
 import structlog
 
 from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Item, Note, Recording, Slice, short_hash
+from bioprof_daemon.records import Copy, Item, Note, Recording, Slice, short_hash
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sources import timestamps
-from bioprof_daemon.sources.body import Body, body_of
+from bioprof_daemon.sources.body import body_of, packet_hash
 from bioprof_daemon.sources.cutting import Cutter, cut_here
 from bioprof_daemon.sources.freshness import Freshness
-from bioprof_daemon.sources.identity import Identities, NotYetError, signature
+from bioprof_daemon.sources.identity import (
+    Identities,
+    Match,
+    NotYetError,
+    Sighting,
+    compare,
+    has_another_time,
+    signature,
+)
 from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import WINDOW_S
@@ -30,7 +41,19 @@ from bioprof_model.files import printable
 
 _RESERVED_BYTES = 16_384
 """This many trailing NULs may be space that a copy hasn't reached yet."""
-_PLACE = ("source", "recorder", "path", "file", "signature", "inode", "head", "mark_bytes", "mark")
+_FILE = (
+    "path",
+    "file",
+    "found_in",
+    "size",
+    "mtime_ns",
+    "ctime_ns",
+    "inode",
+    "head",
+    "mark_bytes",
+    "mark",
+    "audio_hash",
+)
 _TIME = timestamps.Start._fields
 
 _log = structlog.get_logger()
@@ -41,9 +64,10 @@ class Reader:
         self._settings, self._metrics = settings, metrics
         self._identities, self._is_fresh = Identities(db), Freshness(settings.fresh_s)
         self._cutter = cutter or partial(cut_here, decoders=Decoders())
+        self._receipts, self._unstored = count(1), dict[int, Visit]()
 
     def read(self, visit: Visit) -> Iterator[Item]:
-        """Ends with a note of the recording's state, if the visit got as far as finding its recording."""
+        """Ends with an item that has a receipt, if there is anything to store."""
         try:
             stat = visit.path.stat()
             if visit.expected and visit.expected != signature(stat):
@@ -63,15 +87,22 @@ class Reader:
         except OSError as error:
             visit.error = f"it can't be read ({error.strerror}), and will be tried again"
             self._report(visit, visit.error, "unreadable")
-        if (recording := visit.recording) is None:
+        if visit.recording is None:
             visit.finished(visit)
             return
+        self._unstored[receipt := next(self._receipts)] = visit
+        if visit.is_copy:
+            yield replace(visit.copies[0], receipt=receipt)
+        else:
+            yield Note(visit.recording, receipt=receipt)
+            yield from visit.copies
 
-        def stored() -> None:
-            self._identities.release(recording.key)
+    def collect(self, receipts: SimpleQueue[int]) -> None:
+        """For ever: finish each visit when the writer says that all of it is stored."""
+        while visit := self._unstored.pop(receipts.get()):
+            if visit.recording and not visit.is_copy:
+                self._identities.release(visit.recording.key)
             visit.finished(visit)
-
-        yield Note(recording, stored=stored)
 
     def _read(self, visit: Visit, stat: os.stat_result) -> Iterator[Item]:
         with open_audio(visit.path) as audio, body_of(audio, visit.path) as body:
@@ -86,19 +117,29 @@ class Reader:
             can_follow = isinstance(audio, Wav) and not audio.layout.trailer_due and not is_reserved
             if not is_complete() and not can_follow:
                 return
-            found = self._describe(visit, stat, audio.chunks, audio.duration_s)
-            found = replace(found, rate=audio.rate, head=body.head(), mark_bytes=written, mark=body.mark(written))
-            recording, retract = self._resume(visit, found, body)
-            if recording.outcome == "reading":
-                yield Note(recording, retract)
+            mark = body.mark(written)
+            found = replace(
+                self._describe(visit, stat, audio.chunks, audio.duration_s),
+                rate=audio.rate,
+                head=body.head(),
+                mark_bytes=written,
+                mark=mark,
+                audio_hash=mark if body.is_wav else packet_hash(visit.path, visit.progressed),
+            )
+            is_unfinished = bool(audio.flaw) or is_reserved or not (visit.settled or visit.abandoned)
+            note = self._resume(visit, Sighting(found, body, timestamps.serial_of(audio.chunks), is_unfinished))
+            if visit.is_copy and not is_complete():
+                visit.recording = None  # it may yet turn out to be more than a copy
+            elif note.recording.outcome == "reading":
+                yield note
                 firm_s = audio.seconds_within(written) if isinstance(audio, Wav) else math.inf
-                yield from self._slices(visit, recording, audio, firm_s, is_complete)
+                yield from self._slices(visit, note.recording, audio, firm_s, is_complete)
 
     def _slices(
         self, visit: Visit, recording: Recording, audio: Audio, firm_s: float, is_complete: Callable[[], bool]
     ) -> Iterator[Slice]:
         """Audio past `firm_s`, and a last partial window, may still change, so they wait until the file is complete."""
-        count, firm, analysed_s = recording.next_window, recording.firm_windows, recording.analysed_s
+        done, firm, analysed_s = recording.next_window, recording.firm_windows, recording.analysed_s
         try:
             for windows in self._cutter(visit.path, audio, recording):
                 end_s = windows[0].offset_s + windows[0].duration_s
@@ -106,17 +147,17 @@ class Reader:
                 if not is_firm and not is_complete():
                     break
                 yield Slice(recording, windows, self._is_fresh(recording, end_s), is_firm)
-                count, analysed_s = windows[0].index + 1, end_s
-                firm = count if is_firm else firm
+                done, analysed_s = windows[0].index + 1, end_s
+                firm = done if is_firm else firm
         finally:
-            visit.recording = replace(recording, next_window=count, firm_windows=firm, analysed_s=analysed_s)
+            visit.recording = replace(recording, next_window=done, firm_windows=firm, analysed_s=analysed_s)
         if is_complete():
             self._finish(visit, visit.recording, audio)
 
     def _describe(self, visit: Visit, stat: os.stat_result, chunks: dict[bytes, bytes], duration_s: float) -> Recording:
         """The file as a recording that is new."""
         folder, path = visit.folder, visit.path
-        relative = path.relative_to(folder.path)
+        relative, (size, mtime_ns, ctime_ns) = path.relative_to(folder.path), signature(stat)
         return Recording(
             short_hash(folder.name, os.fsencode(relative)),
             folder.name,
@@ -127,24 +168,28 @@ class Reader:
             duration_s=duration_s,
             path=os.fsencode(path),
             file=printable(path),
-            signature=signature(stat),
+            found_in=folder.name,
+            size=size,
+            mtime_ns=mtime_ns,
+            ctime_ns=ctime_ns,
             inode=stat.st_ino % 2**63,
         )
 
-    def _resume(self, visit: Visit, found: Recording, body: Body | None) -> tuple[Recording, bool]:
-        """The recording to go on with, and whether its events from `next_window` on must be taken back."""
-        retract = False
+    def _resume(self, visit: Visit, file: Sighting) -> Note:
+        """The recording to go on with, which also becomes the visit's."""
+        found = file.recording
         if visit.redo:
-            if body is None or not body.continues(recording := visit.redo):
+            if compare(visit.redo, file) not in ("equal", "longer"):
                 raise FileNotFoundError  # another file has taken its place
-        elif (old := self._identities.claim(found, body)) is None:
-            recording = self._identities.name(replace(found, key=short_hash(found.key, found.head)))
-        elif not old.next_window:
-            recording = replace(found, key=old.key)
+            note = Note(visit.redo)
+        elif not isinstance(match := self._identities.claim(file), Match):
+            note = Note(match)
+        elif match.is_copy:
+            note, visit.copies, visit.is_copy = Note(replace(found, outcome="done")), [Copy(found, match.old.key)], True
         else:
-            recording, retract = _continued(old, found)
-        visit.recording = recording
-        return recording, retract
+            note, visit.copies = _continued(match, found), [Copy(match.old, match.old.key)] * match.old_file_remains
+        visit.recording = note.recording
+        return note
 
     def _finish(self, visit: Visit, recording: Recording, audio: Audio) -> None:
         if not recording.next_window:
@@ -153,14 +198,14 @@ class Reader:
         reason = "; ".join(filter(None, flaws)) or None
         if reason:
             _log.warning("file analysed in spite of a flaw", file=recording.file, reason=reason)
-        visit.recording = replace(recording, outcome="done", reason=reason)
+        visit.recording = replace(recording, outcome="done", reason=reason, failure=None)
         self._metrics.files.labels(recording.source).inc()
 
     def _fail(self, visit: Visit, stat: os.stat_result, error: AudioError) -> None:
-        recording = visit.recording or self._resume(visit, self._describe(visit, stat, {}, 0), None)[0]
+        recording = visit.recording or self._resume(visit, Sighting(self._describe(visit, stat, {}, 0))).recording
         if recording.next_window and error.kind != "unexpected":  # it changed under us; the next visit will tell how
             return
-        visit.recording = replace(recording, outcome="failed", reason=str(error))
+        visit.recording = replace(recording, outcome="failed", reason=str(error), failure=error.kind)
         self._report(visit, str(error), error.kind)
 
     def _report(self, visit: Visit, reason: str, kind: str) -> None:
@@ -179,14 +224,28 @@ def _blaming_the_file() -> Iterator[None]:
         raise AudioError.unexpected(error) from error
 
 
-def _continued(old: Recording, found: Recording) -> tuple[Recording, bool]:
-    """A recording that is partly analysed, where and as its file now is; and whether its last events must go."""
-    has_changed = (old.mark_bytes, old.duration_s) != (found.mark_bytes, found.duration_s)
-    has_new_time = has_changed or old.outcome == "reading" or found.time_source in timestamps.METADATA
-    recording = replace(old, **{name: getattr(found, name) for name in (_PLACE + _TIME if has_new_time else _PLACE)})
+def _continued(match: Match, found: Recording) -> Note:
+    """A stored recording, where and as its file now is. A move changes neither its recorder nor its source."""
+    old, has_changed = match.old, match.extent == "longer"
+    if not old.next_window and old.outcome != "lost":
+        return Note(replace(found, key=old.key))
+    is_in_place = Path(old.file or "").parent == Path(found.file or "").parent
+    is_open = has_changed or old.outcome == "reading"  # then its metadata may only now have come
+    if found.time_source == "mtime":
+        has_new_time = is_open and old.time_source == "mtime"
+    else:
+        has_new_time = is_open or old.time_source == "mtime" or has_another_time(old, found)
+    names = [*_FILE, *_TIME * has_new_time, *["recorder"] * (match.old_file_remains or (is_open and is_in_place))]
+    if old.path == found.path and old.source == old.found_in:  # so a source's new name reaches what it has analysed
+        names += ["source", *["recorder"] * (old.recorder == old.source)]
+    recording = replace(old, **{name: getattr(found, name) for name in names})
+    if old.outcome == "lost":
+        return Note(
+            replace(recording, outcome="reading", hop_s=found.hop_s, channel=found.channel, duration_s=found.duration_s)
+        )
     if not has_changed:
-        return replace(recording, outcome="reading") if old.outcome == "failed" else recording, False
+        return Note(replace(recording, outcome="reading") if old.outcome == "failed" else recording)
     firm = old.firm_windows
     firm_s = (firm - 1) * old.hop_s + WINDOW_S if firm else 0
     recording = replace(recording, outcome="reading", next_window=firm, analysed_s=firm_s, duration_s=found.duration_s)
-    return recording, firm < old.next_window
+    return Note(recording, retract=firm < old.next_window)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from itertools import islice
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -39,17 +40,30 @@ class Start(NamedTuple):
     utc_offset_s: int
     time_source: str
     time_flag: str | None
+    zone: str | None = None
+    """The zone that the time was read in, unless it gave an offset of its own."""
 
 
 def start_of(chunks: dict[bytes, bytes], name: str, zone: tzinfo, mtime: float, duration_s: float) -> Start:
     """A time without an offset is in `zone`. The modification time is taken as the recording's end."""
     source, moment = next(_moments(chunks, name), ("mtime", None))
-    flag = None
     if moment is None:
-        moment = datetime.fromtimestamp(min(max(mtime - duration_s, 0), 2**33), zone)
-    elif moment.tzinfo is None:
-        moment, flag = _localise(moment, zone, mtime, duration_s)
-    return checked(moment, source, flag)
+        return in_zone(min(max(mtime - duration_s, 0), 2**33), zone, source)
+    return checked(moment, source) if moment.tzinfo else as_local(moment, zone, source, mtime, duration_s)
+
+
+def in_zone(timestamp: float, zone: tzinfo, source: str) -> Start:
+    """A moment that is certain, as the clocks of `zone` show it."""
+    return checked(datetime.fromtimestamp(timestamp, zone), source)._replace(zone=str(zone))
+
+
+def as_local(naive: datetime, zone: tzinfo, source: str, mtime: float, duration_s: float) -> Start:
+    moment, flag = _localise(naive, zone, mtime, duration_s)
+    return checked(moment, source, flag)._replace(zone=str(zone))
+
+
+def name_gives_offset(name: str) -> bool:
+    return any(moment.tzinfo for _, moment in islice(_moments({}, name), 1))
 
 
 def checked(moment: datetime, source: str, flag: str | None = None) -> Start:
@@ -60,15 +74,23 @@ def checked(moment: datetime, source: str, flag: str | None = None) -> Start:
 
 def recorder_of(chunks: dict[bytes, bytes], relative: PurePath, source: str) -> str:
     """Its serial number, else the file's first folder that isn't a date, else its name's prefix, else the source."""
+    prefix = prefix_of(relative.stem)
+    folders = [part for part in relative.parent.parts if not _DATE_FOLDER.fullmatch(part)]
+    choices = (serial_of(chunks), _SERIAL.fullmatch(prefix) and prefix, *folders, prefix, source)
+    return printable(next(choice for choice in choices if choice))[:100]
+
+
+def serial_of(chunks: dict[bytes, bytes]) -> str | None:
     audiomoth = re.search(
         r"AudioMoth ([0-9A-F]{16})", _text(chunks.get(b"IART", b"")) + _text(chunks.get(b"ICMT", b""))
     )
-    dated = _NAME.search(relative.stem)
-    prefix = re.sub(r"(_+(0\+1|[01]))?[-_ ]*$", "", relative.stem[: dated.start()]) if dated else ""
-    folders = [part for part in relative.parent.parts if not _DATE_FOLDER.fullmatch(part)]
-    serials = (_guano(chunks).get("Serial"), audiomoth and audiomoth[1], _wamd(chunks).get(2))
-    choices = (*serials, _SERIAL.fullmatch(prefix) and prefix, *folders, prefix, source)
-    return printable(next(choice for choice in choices if choice))[:100]
+    return _guano(chunks).get("Serial") or (audiomoth[1] if audiomoth else _wamd(chunks).get(2))
+
+
+def prefix_of(stem: str) -> str:
+    """What a dated name has before its date, without any channel numbers."""
+    dated = _NAME.search(stem)
+    return re.sub(r"(_+(0\+1|[01]))?[-_ ]*$", "", stem[: dated.start()]) if dated else ""
 
 
 def _moments(chunks: dict[bytes, bytes], name: str) -> Iterator[tuple[str, datetime]]:

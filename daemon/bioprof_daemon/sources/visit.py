@@ -1,10 +1,10 @@
 """A request to read one file, and what came of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bioprof_daemon.records import Recording
+from bioprof_daemon.records import Copy, Recording, Signature
 from bioprof_daemon.settings import Folder
 
 
@@ -16,7 +16,7 @@ class Visit:
     """The file has stopped changing, so it is complete unless it looks unfinished."""
     abandoned: bool = True
     """It has stopped for so long that it is taken as it is."""
-    expected: str | None = None
+    expected: Signature | None = None
     """The file's signature when those two were judged. A visit may wait long for its turn."""
     redo: Recording | None = None
     """For `bioprof reanalyse`: a second hearing of a stored recording, to begin or go on with."""
@@ -26,6 +26,9 @@ class Visit:
     """Called during slow steps, to show that they are moving."""
     recording: Recording | None = None
     """Kept up to date by the reader."""
+    copies: list[Copy] = field(default_factory=list)
+    """Set by the reader: this file or the recording's earlier one, if that is only a copy."""
+    is_copy: bool = False
     deferred: bool = False
     """Set by the reader if what the file is depends on another that is still being read."""
     error: str | None = None

@@ -1,16 +1,20 @@
 """Saved clips. Each is one window's audio, and serves every event in it."""
 
+import re
 import sqlite3
-from collections import defaultdict
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from bioprof_daemon.store.database import Database
-from bioprof_model.audio import WINDOW_S
+from bioprof_model.files import sync
 
 PER_GROUP, PER_CLASS_AND_DAY = 60, 3
 """Unreviewed clips."""
+_ENOUGH_TO_TEACH = 12
+_UNLABELLED = "NOT EXISTS (SELECT 1 FROM labels WHERE labels.clip = clips.name AND labels.name > '')"
 
 
 class Saved(NamedTuple):
@@ -21,6 +25,7 @@ class Saved(NamedTuple):
     offset_s: float
     duration_s: float
     bytes: int
+    checksum: int
 
 
 class Bucket(NamedTuple):
@@ -37,7 +42,7 @@ def clip_path(db: Database, name: str) -> Path:
 
 def insert(connection: sqlite3.Connection, clips: Iterable[Saved], ids: dict[str, int]) -> None:
     rows = ((name, ids[key], *rest) for name, key, *rest in clips)
-    connection.executemany("INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?)", rows)
+    connection.executemany("INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def merits(db: Database, bucket: Bucket) -> list[float]:
@@ -59,8 +64,8 @@ def names(db: Database) -> set[str]:
 
 
 def totals(db: Database) -> tuple[int, float]:
-    """Their number and bytes."""
-    count, size = db.execute("SELECT count(*), total(bytes) FROM clips").fetchone()
+    """The number and bytes of those that have no name from a person. The others count towards no cap."""
+    count, size = db.execute(f"SELECT count(*), total(bytes) FROM clips WHERE {_UNLABELLED}").fetchone()
     return count, size
 
 
@@ -71,20 +76,22 @@ def audible_events(db: Database) -> list[int]:
 def expendable(db: Database) -> list[sqlite3.Row]:
     """The clips that have no name from a person, in the order in which they should go.
 
-    First come those that no current event needs, then the least of the fullest buckets, then the oldest. Each has its
-    `name`, `bytes`, and whether it `is_surplus` in every bucket that it is in.
+    First come those that no current event needs, then what groups have beyond enough to teach, then whole buckets,
+    the longest without a new clip first. Each has its `name`, `bytes`, and whether it `is_surplus` in all its buckets.
     """
     ranked = f"""
         WITH places AS (
-            SELECT clip, iif(group_id IS NULL, {PER_CLASS_AND_DAY}, {2 * PER_GROUP}) AS quota, row_number() OVER (
-                PARTITION BY group_id, iif(group_id IS NULL, nearest, ''), iif(group_id IS NULL, hour / 24, 0)
-                ORDER BY coalesce(likeness, knownness) DESC
-            ) AS place
-            FROM events WHERE clip IS NOT NULL AND shown AND reviewed IS NULL
-        ), best AS (SELECT clip, min(place) AS place, min(place > quota) AS is_surplus FROM places GROUP BY clip)
-        SELECT name, bytes, is_surplus FROM clips LEFT JOIN best ON clip = name
-        WHERE NOT EXISTS (SELECT 1 FROM labels WHERE labels.clip = clips.name AND labels.name > '')
-        ORDER BY place IS NULL DESC, place DESC, clips.rowid"""
+            SELECT clip, iif(group_id IS NULL, {PER_CLASS_AND_DAY}, {2 * PER_GROUP}) AS quota,
+                   row_number() OVER (bucket ORDER BY coalesce(likeness, knownness) DESC) AS place,
+                   max(clips.rowid) OVER bucket AS latest
+            FROM events JOIN clips ON clips.name = clip WHERE clip IS NOT NULL AND shown AND reviewed IS NULL
+            WINDOW bucket AS (PARTITION BY group_id, iif(group_id, '', nearest), iif(group_id, 0, hour / 24))
+        ), best AS (
+            SELECT clip, min(place) AS place, max(latest) AS latest, min(place > quota) AS is_surplus
+            FROM places GROUP BY clip
+        )
+        SELECT name, bytes, is_surplus FROM clips LEFT JOIN best ON clip = name WHERE {_UNLABELLED}
+        ORDER BY place IS NULL DESC, is_surplus DESC, max(place, {_ENOUGH_TO_TEACH}) DESC, latest, place DESC"""
     return db.execute(ranked).fetchall()
 
 
@@ -97,24 +104,24 @@ def remove(db: Database, name: str) -> None:
             db.execute("DELETE FROM clips WHERE name = ?", name)
 
 
-def attach(connection: sqlite3.Connection, recording: int) -> None:
-    """Give each of a recording's current events the saved clip that holds it, a labelled one before any other."""
-    holding = """SELECT name, channel, offset_s, duration_s FROM clips WHERE recording = ?
-                 ORDER BY name IN (SELECT clip FROM labels), rowid DESC"""
-    clips = connection.execute(holding, (recording,)).fetchall()
-    own = "SELECT seq, channel, offset_s, duration_s FROM events WHERE recording = ? AND shown"
-    by_place = defaultdict(list)
-    for rank, clip in enumerate(clips):
-        by_place[clip["channel"], clip["offset_s"] // WINDOW_S].append((rank, clip))
-    for seq, channel, offset_s, duration_s in connection.execute(own, (recording,)).fetchall() if clips else ():
-        near = (
-            entry for step in (-1, 0) for entry in by_place.get((channel, (offset_s + 0.01) // WINDOW_S + step), ())
-        )
-        holders = [
-            (rank, clip["name"])
-            for rank, clip in near
-            if clip["offset_s"] < offset_s + 0.01
-            and offset_s + duration_s < clip["offset_s"] + clip["duration_s"] + 0.01
-        ]
-        if holders:
-            connection.execute("UPDATE events SET clip = ? WHERE seq = ?", (max(holders)[1], seq))
+def keep_for_good(db: Database, names: Iterable[str]) -> None:
+    """Before they are labelled: sync them to the disk, and make them read-only, which `strays` respects."""
+    for path in (clip_path(db, name) for name in names):
+        with suppress(FileNotFoundError):
+            path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
+            sync(path)
+    sync(db.clips_dir)
+
+
+def strays(db: Database) -> list[Path]:
+    """Files of ours that no row accounts for, and that were never labelled as far as can be told."""
+    kept = names(db) | {clip for (clip,) in db.execute("SELECT clip FROM labels WHERE name > ''")}
+    ours = (path for path in db.clips_dir.iterdir() if re.fullmatch(r"[0-9a-f]{20}\.wav", path.name))
+    return [path for path in ours if path.stem not in kept and path.stat().st_mode & stat.S_IWUSR]
+
+
+def forget_missing(db: Database) -> None:
+    """An older copy of the store refers to unreviewed clips that have gone since."""
+    present = {path.stem for path in db.clips_dir.iterdir()}
+    for name in names(db) - present:
+        remove(db, name)

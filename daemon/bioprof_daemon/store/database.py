@@ -1,21 +1,19 @@
-"""Opening the store: its version, its lock, and what happens when it is damaged."""
+"""Connections to the store, and its two locks. `opening` checks it and makes it ready."""
 
 import json
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import structlog
 from filelock import FileLock, Timeout
 
-from bioprof_daemon.store.migration import VERSION, bring_up_to_date
 from bioprof_model.errors import BioprofError
+from bioprof_model.files import sole_writer
 
-_ALWAYS_CHECKED_BYTES = 1 << 30
+_WRITES = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 
 
 class Database:
@@ -23,41 +21,37 @@ class Database:
 
     def __init__(self, state_dir: Path) -> None:
         self.state_dir, self.path, self.clips_dir = state_dir, state_dir / "bioprof.sqlite", state_dir / "clips"
+        self.damage_seen = state_dir / "damage-seen"
+        """A file that asks the next start to mend the store."""
         self._thread = threading.local()
-
-    @classmethod
-    def existing(cls, state_dir: Path) -> "Database":
-        """For the commands that work beside the daemon."""
-        db = cls(state_dir)
-        if not db.path.exists() or not db._version():
-            raise BioprofError(f"{state_dir} has no store; run bioprof-daemon first, or give its --state-dir")
-        if db._version() < VERSION:
-            if db.in_use():
-                raise BioprofError(
-                    f"an earlier BioPROF is analysing into {state_dir}; restart it, to upgrade the store"
-                )
-            with db.analysing():
-                db._upgrade()
-        return db
 
     @contextmanager
     def analysing(self) -> Iterator[None]:
-        """Only one process at a time analyses into a store. Call `prepare` next."""
+        """Only one process at a time analyses into a store. Call `opening.prepare` next."""
         try:
             lock = self._lock().acquire(timeout=0.3)
         except Timeout:
             advice = "stop it, or use another --state-dir"
             raise BioprofError(f"another BioPROF is already analysing into {self.state_dir}; {advice}") from None
-        with lock:
+        with lock, self.explaining_errors():
             try:
                 yield
-            except sqlite3.DatabaseError as error:
-                if not is_damage(error):
-                    raise BioprofError(f"the store {self.path} failed ({error}); check its disk and owner") from error
-                self._suspect.touch()
-                raise BioprofError(f"the store {self.path} is damaged; start again to set it aside") from error
             finally:
+                self._empty_the_log()
                 self.close()
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if not is_damage(error):
+                raise BioprofError(
+                    f"the store {self.path} failed ({error}); check its disk's room and owner"
+                ) from error
+            with suppress(OSError):
+                self.damage_seen.touch()
+            raise BioprofError(f"the store {self.path} is damaged; start bioprof-daemon, which mends it") from error
 
     def in_use(self) -> bool:
         try:
@@ -79,7 +73,11 @@ class Database:
         return self._thread.connection
 
     def execute(self, sql: str, *values: Any) -> sqlite3.Cursor:
-        return self.connection.execute(sql, values)
+        """A write outside a transaction gets one of its own."""
+        if self.connection.in_transaction or not sql.lstrip().startswith(_WRITES):
+            return self.connection.execute(sql, values)
+        with self.transaction() as connection:
+            return connection.execute(sql, values)
 
     def value(self, sql: str, *values: Any) -> Any:
         row = self.execute(sql, *values).fetchone()
@@ -87,8 +85,8 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        self.execute("BEGIN IMMEDIATE")
-        with self.connection as connection:
+        with sole_writer(self.state_dir), self.connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
             yield connection
 
     def fact(self, name: str) -> Any:
@@ -101,58 +99,14 @@ class Database:
         if connection := self._thread.__dict__.pop("connection", None):
             connection.close()
 
-    @property
-    def _suspect(self) -> Path:
-        return self.state_dir / "damage-seen"
+    def _empty_the_log(self) -> None:
+        """Then the one file is the whole store, and no stale log can be applied to a copy that is put in its place."""
+        with suppress(sqlite3.Error), sole_writer(self.state_dir):
+            self.connection.executescript("PRAGMA busy_timeout = 500; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _lock(self) -> FileLock:
         self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         return FileLock(self.state_dir / "analysis.lock")
-
-    def _version(self) -> int:
-        if (version := self.value("PRAGMA user_version")) > VERSION:
-            raise BioprofError(f"{self.path} has format {version}, from a newer BioPROF; upgrade this one")
-        return version
-
-    def prepare(self) -> None:
-        """Create the store, or check the one that is there."""
-        self.close()
-        try:
-            damage = self._damage() if self._version() else None
-        except sqlite3.DatabaseError as error:
-            if not is_damage(error):
-                raise
-            damage = str(error)
-        aside = self._set_aside() if damage else None
-        self._upgrade()
-        if aside:
-            structlog.get_logger().error("the store was damaged; starting a new one", damage=damage, kept_in=str(aside))
-            self.set_fact("damaged", str(aside))
-        self._suspect.unlink(missing_ok=True)
-
-    def _upgrade(self) -> None:
-        if 0 < (version := self._version()) < VERSION:
-            structlog.get_logger().info("upgrading the store; this happens once", format=VERSION)
-        if version < VERSION:
-            bring_up_to_date(self.connection)
-
-    def _damage(self) -> str | None:
-        """A large store takes minutes to check, so it is checked only after damage has been met."""
-        if self._suspect.exists():
-            return str(self.value("PRAGMA integrity_check(1)")).removeprefix("ok") or None
-        if self.path.stat().st_size > _ALWAYS_CHECKED_BYTES:
-            return None
-        return str(self.value("PRAGMA quick_check(1)")).removeprefix("ok") or None
-
-    def _set_aside(self) -> Path:
-        """With its clips, which the new store would clear away as strays."""
-        self.close()
-        aside = self.state_dir / f"damaged-{time.strftime('%Y%m%dT%H%M%S')}-{time.time_ns() % 1000:03}"
-        aside.mkdir()
-        for path in [self.clips_dir, *sorted(self.state_dir.glob(f"{self.path.name}*"), reverse=True)]:
-            with suppress(FileNotFoundError):
-                path.rename(aside / path.name)
-        return aside
 
 
 def is_damage(error: sqlite3.Error) -> bool:

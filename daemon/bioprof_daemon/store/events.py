@@ -11,6 +11,7 @@ from bioprof_daemon.records import Event, iso
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.rows import insert_rows
 from bioprof_model.decision import Detection
+from bioprof_model.labels import BACKGROUND, UNKNOWN
 
 _COLUMNS = """events (seq, id, recording, window, channel, offset_s, duration_s, start, hour, kind, nearest,
     scientific_name, suggestion, suggestion_scientific_name, suggestion_score, knownness, threshold, bundle, group_id,
@@ -90,10 +91,34 @@ def activity(db: Database, days: int) -> list[tuple[str, int, int]]:
     return db.execute(totals, last - 24 * days).fetchall()
 
 
+def scientific_name(db: Database, name: str) -> str | None:
+    """Of the species that a saved event has as its class or its suggestion, if one has."""
+    saved = """SELECT coalesce(scientific_name, suggestion_scientific_name) FROM events WHERE clip IS NOT NULL
+               AND ((nearest = ?1 AND scientific_name > '') OR suggestion = ?1)"""
+    return db.value(saved, name)
+
+
 def saved_names(db: Database) -> list[str]:
     """Those that `saved_detections` can be asked for."""
     saved = "SELECT DISTINCT name FROM events WHERE clip IS NOT NULL AND group_id IS NULL AND shown"
     return [name for (name,) in db.execute(saved)]
+
+
+def as_reviewed(row: sqlite3.Row) -> dict[str, Any]:
+    """`public`, with what a person has said in place of what the model did. That is kept as `model_label`."""
+    name, event = row["name"], public(row)
+    return event | {
+        "event": name if name in (UNKNOWN, BACKGROUND) else "detection",
+        "label": name,
+        "scientific_name": row["species"],
+        "score": event["score"] if row["review"] != "corrected" else None,
+        "nearest": row["nearest"],
+        "model_label": row["decided"],
+        "review": row["review"],
+        "reviewed": "dropped" if row["review"] == "dropped" else row["reviewed"],
+        "reviewed_by": row["reviewed_by"],
+        "reviewed_at": row["reviewed_at"] and iso(round(row["reviewed_at"])),
+    }
 
 
 def public(row: sqlite3.Row) -> dict[str, Any]:

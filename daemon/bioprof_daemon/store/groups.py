@@ -12,35 +12,38 @@ from bioprof_model.arrays import Floats
 _SUGGEST_FROM = 60
 
 
-def taking_members(db: Database, space: int) -> list[tuple[int, int, Floats]]:
-    """Each one's id, weight and mean."""
-    rows = db.execute("SELECT id, weight, mean FROM groups WHERE space = ? AND mean IS NOT NULL", space)
-    return [(number, weight, np.frombuffer(mean, "<f4")) for number, weight, mean in rows]
+def taking_members(db: Database, space: int) -> list[tuple[int, int, int, Floats]]:
+    """Each one's id, weight, turn and mean."""
+    rows = db.execute("SELECT id, weight, turn, mean FROM groups WHERE space = ? AND mean IS NOT NULL", space)
+    return [(number, weight, turn, np.frombuffer(mean, "<f4")) for number, weight, turn, mean in rows]
 
 
 def next_id(db: Database) -> int:
     return db.value("SELECT coalesce(max(id), 0) + 1 FROM groups")
 
 
-def save(
-    connection: sqlite3.Connection, group: int, space: int, mean: Floats | None, weight: int, merged_into: int | None
-) -> None:
-    upsert = """INSERT INTO groups (id, space, mean, weight, merged_into) VALUES (?1, ?2, ?3, ?4, ?5)
-                ON CONFLICT DO UPDATE SET mean = ?3, weight = ?4, merged_into = ?5"""
-    connection.execute(
-        upsert, (group, space, None if mean is None else mean.astype("<f4").tobytes(), weight, merged_into)
-    )
+def save(connection: sqlite3.Connection, group: int, space: int, mean: Floats, weight: int, turn: int) -> None:
+    upsert = """INSERT INTO groups (id, space, mean, weight, turn) VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT DO UPDATE SET mean = ?3, weight = ?4, turn = ?5"""
+    connection.execute(upsert, (group, space, mean.astype("<f4").tobytes(), weight, turn))
+
+
+def close(connection: sqlite3.Connection, group: int, space: int, merged_into: int | None) -> None:
+    """It takes no more members."""
+    upsert = """INSERT INTO groups (id, space, weight, merged_into) VALUES (?1, ?2, 0, ?3)
+                ON CONFLICT DO UPDATE SET mean = NULL, weight = 0, merged_into = ?3"""
+    connection.execute(upsert, (group, space, merged_into))
 
 
 def move_members(connection: sqlite3.Connection, group: int, into: int) -> None:
     connection.execute("UPDATE events SET group_id = ? WHERE group_id = ?", (into, group))
 
 
-def last_heard(db: Database, group: int, source: str, recorder: str, count: int) -> list[float]:
-    """The starts of the group's latest events at one recorder."""
+def last_heard(db: Database, group: int, source: str, recorder: str, until: float, count: int) -> list[float]:
+    """The starts of the group's latest events at one recorder, up to a time."""
     latest = """SELECT start FROM event_rows WHERE group_id = ? AND shown AND source = ? AND recorder = ?
-                ORDER BY start DESC LIMIT ?"""
-    return [start for (start,) in db.execute(latest, group, source, recorder, count)]
+                AND start <= ? ORDER BY start DESC LIMIT ?"""
+    return [start for (start,) in db.execute(latest, group, source, recorder, until, count)]
 
 
 def ranked(db: Database, count: int, skip: int) -> list[int]:

@@ -1,6 +1,8 @@
 """What was heard in each window: keeping it, reading it back, and letting the oldest go."""
 
 import sqlite3
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
@@ -17,15 +19,17 @@ _OVERHEAD = 1.07
 def insert(connection: sqlite3.Connection, recordings: Sequence[int], heard: Heard, space: EmbeddingSpace) -> None:
     """`recordings` has each window's."""
     places = heard.records["index"].tolist(), heard.records["channel"].tolist()
-    rows = zip(recordings, *places, repeat(space.id), (record.tobytes() for record in heard.records))
-    insert_rows(connection, "heard (recording, window, channel, space, record)", rows)
+    records = [record.tobytes() for record in heard.records]
+    rows = zip(recordings, *places, repeat(space.id), records, map(zlib.crc32, records))
+    insert_rows(connection, "heard (recording, window, channel, space, record, checksum)", rows)
 
 
 def between(db: Database, key: str, first: int, end: int, space: EmbeddingSpace) -> Heard | None:
-    """A recording's windows from number `first` until `end`, as far as they are kept."""
-    kept = """SELECT record FROM heard WHERE recording = (SELECT id FROM recordings WHERE key = ?)
+    """A recording's windows from number `first` until `end`, as far as they are kept and sound."""
+    kept = """SELECT record, checksum FROM heard WHERE recording = (SELECT id FROM recordings WHERE key = ?)
               AND window >= ? AND window < ? AND space = ? ORDER BY window, channel"""
-    data = b"".join(record for (record,) in db.execute(kept, key, first, end, space.id))
+    rows = db.execute(kept, key, first, end, space.id)
+    data = b"".join(record for record, checksum in rows if zlib.crc32(record) == checksum)
     return Heard.from_bytes(space.layout, data) if data and space.layout else None
 
 
@@ -37,10 +41,15 @@ def whole(db: Database, key: str, windows: int, space: EmbeddingSpace) -> Iterat
 
 
 def is_complete(db: Database, recording: int, windows: int, space: EmbeddingSpace) -> bool:
-    """Windows go in the order that they came, so one that is partly gone is the first, with fewer channels."""
-    count = """SELECT count(*), min(channels) = max(channels) FROM (
-                   SELECT count(*) AS channels FROM heard WHERE recording = ? AND space = ? GROUP BY window)"""
-    return tuple(db.execute(count, recording, space.id).fetchone()) == (windows, 1)
+    """Whether each of its windows is kept and sound, with as many channels as the others."""
+    rows = db.execute(
+        "SELECT window, record, checksum FROM heard WHERE recording = ? AND space = ?", recording, space.id
+    )
+    sound, channels = Counter[int](), Counter[int]()
+    for window, record, checksum in rows:
+        channels[window] += 1
+        sound[window] += zlib.crc32(record) == checksum
+    return len(channels) == windows and len({*sound.values(), *channels.values()}) == 1
 
 
 def used_bytes(db: Database) -> float:

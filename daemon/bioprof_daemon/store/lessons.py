@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from bioprof_daemon.store import journal
 from bioprof_daemon.store.database import Database
 
 
@@ -29,16 +30,26 @@ def state(db: Database) -> str | None:
 
 def add(db: Database, base_id: str, results: dict[str, Any]) -> None:
     values = time.time(), base_id, results["bundle"], json.dumps(results)
-    db.execute("INSERT INTO lessons VALUES (NULL, ?, ?, ?, ?, 1)", *values)
+    with db.transaction():
+        journal.append(
+            db, "lessons", [db.value("INSERT INTO lessons VALUES (NULL, ?, ?, ?, ?, 1, 1) RETURNING id", *values)]
+        )
 
 
 def roll_back(db: Database, base_id: str) -> bool:
-    last = "SELECT max(id) FROM lessons WHERE base = ? AND active"
-    return bool(db.execute(f"UPDATE lessons SET active = 0 WHERE id = ({last})", base_id).rowcount)
+    return _retire(db, "id = (SELECT max(id) FROM lessons WHERE base = ? AND active)", base_id)
+
+
+def _retire(db: Database, condition: str, value: object) -> bool:
+    retire = f"UPDATE lessons SET active = 0, revision = revision + 1 WHERE active AND {condition} RETURNING id"
+    with db.transaction():
+        retired = [number for (number,) in db.execute(retire, value)]
+        journal.append(db, "lessons", retired)
+    return bool(retired)
 
 
 def retire_all_but(db: Database, count: int) -> set[str]:
     """Returns the bundles that none of the latest `count` lessons gave."""
-    db.execute("UPDATE lessons SET active = 0 WHERE id <= (SELECT max(id) FROM lessons) - ?", count)
+    _retire(db, "id <= (SELECT max(id) FROM lessons) - ?", count)
     kept = {bundle for (bundle,) in db.execute("SELECT bundle FROM lessons ORDER BY id DESC LIMIT ?", count)}
     return {bundle for (bundle,) in db.execute("SELECT bundle FROM lessons")} - kept

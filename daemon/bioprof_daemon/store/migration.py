@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from importlib.resources import files
 
 from bioprof_daemon.records import short_hash
-from bioprof_daemon.store import labels
+from bioprof_daemon.store import attaching
 
 VERSION = 2
 _ROLL_UPS = ("CREATE INDEX", "CREATE TRIGGER")
-_FORMAT_1_TABLES = (
+_FORMAT_1_TABLES: tuple[str, ...] = (
     "actions",
     "alerts",
     "clips",
@@ -18,10 +18,10 @@ _FORMAT_1_TABLES = (
     "events",
     "flat_windows",
     "groups",
-    "recordings",
-    "spaces",
+    "lessons",
 )
-_UNCHANGED = ("cursors", "facts", "gaps", "lessons")
+_FORMAT_1_TABLES += ("recordings", "spaces")
+_UNCHANGED = ("cursors", "facts", "gaps")
 
 
 def bring_up_to_date(connection: sqlite3.Connection) -> None:
@@ -59,6 +59,7 @@ def _from_format_1(connection: sqlite3.Connection) -> None:
     _run(connection, [f"ALTER TABLE {name} RENAME TO old_{name}" for name in (*_FORMAT_1_TABLES, *_UNCHANGED)])
     _run(connection, ["DROP TABLE activity", *(own for own in _schema() if not own.startswith(_ROLL_UPS))])
     connection.create_function("short_hash", -1, short_hash, deterministic=True)
+    connection.create_function("word", 2, _signature_part, deterministic=True)
     _join_reanalyses(connection)
     _run(connection, [f"INSERT INTO {name} SELECT * FROM old_{name}" for name in _UNCHANGED])
     _run(connection, _COPY_FORMAT_1.split(";"))
@@ -66,6 +67,10 @@ def _from_format_1(connection: sqlite3.Connection) -> None:
     _copy_labels(connection)
     _run(connection, [f"DROP TABLE old_{name}" for name in (*_FORMAT_1_TABLES, *_UNCHANGED)])
     _run(connection, ["DROP TABLE temp.analyses", "DROP TABLE temp.moved"])
+
+
+def _signature_part(signature: str, place: int) -> int:
+    return int(signature.split()[place]) % 2**63 if signature else 0
 
 
 def _join_reanalyses(connection: sqlite3.Connection) -> None:
@@ -88,13 +93,15 @@ def _join_reanalyses(connection: sqlite3.Connection) -> None:
 # a detection of its own. It was stored without a score, so it gets the least that it can have had.
 _COPY_FORMAT_1 = """
 INSERT INTO recordings
-SELECT r.id, a.key, source, recorder, start, utc_offset_s, time_source, time_flag, hop_s, channel, outcome, reason,
-       next_window, firm_windows, analysed_s, duration_s, rate, path, file, signature, inode, head, mark_bytes, mark,
-       NULL, ''
+SELECT r.id, a.key, source, recorder, start, utc_offset_s, time_source, time_flag,
+       iif(time_source IN ('guano', 'audiomoth', 'wamd'), NULL, ''), hop_s, channel, outcome, reason, NULL, next_window,
+       firm_windows, analysed_s, duration_s, rate, path, file, source, word(signature, 0), word(signature, 1),
+       word(signature, 2), inode, head, mark_bytes, mark, mark, NULL, ''
 FROM old_recordings r JOIN analyses a ON a.id = r.id WHERE a.current = r.id;
 
-INSERT INTO flat_windows SELECT * FROM old_flat_windows WHERE recording IN (SELECT id FROM recordings);
+INSERT INTO flat_windows SELECT *, 0 FROM old_flat_windows WHERE recording IN (SELECT id FROM recordings);
 INSERT INTO spaces (id, embedding_id, scaling) SELECT * FROM old_spaces;
+INSERT INTO lessons SELECT *, 1 FROM old_lessons;
 INSERT INTO alerts SELECT *, NULL, NULL FROM old_alerts;
 
 CREATE TEMP TABLE moved AS
@@ -126,12 +133,13 @@ INSERT INTO sketches SELECT event, space, sketch FROM old_embeddings JOIN events
 INSERT INTO event_vectors SELECT event, vector FROM old_embeddings JOIN events ON seq = event;
 
 INSERT INTO clips
-SELECT name, coalesce(a.current, 0), coalesce(e.channel, 0), coalesce(e.offset_s, -1), coalesce(e.duration_s, 0), bytes
+SELECT name, coalesce(a.current, 0), coalesce(e.channel, 0), coalesce(e.offset_s, -1), coalesce(e.duration_s, 0), bytes,
+       NULL
 FROM old_clips c LEFT JOIN old_events e ON e.seq = c.event
 LEFT JOIN old_recordings r ON r.key = c.recording LEFT JOIN analyses a ON a.id = r.id;
 
 INSERT INTO activity SELECT hour, name, count(*) FROM events WHERE shown GROUP BY 1, 2;
-INSERT INTO groups SELECT id, space, mean, weight, 0, merged_into, suggestion FROM old_groups;
+INSERT INTO groups SELECT id, space, mean, weight, 0, merged_into, 0, suggestion FROM old_groups;
 UPDATE groups SET count = members FROM (
     SELECT group_id, count(*) AS members FROM events WHERE shown AND group_id IS NOT NULL GROUP BY 1
 ) WHERE id = group_id
@@ -143,14 +151,14 @@ def _copy_labels(connection: sqlite3.Connection) -> None:
     connection.execute("""
         INSERT INTO labels
         SELECT c.name, coalesce(a.key, c.recording), n.channel, n.offset_s, n.offset_s + n.duration_s,
-               coalesce(iif(known, nearest, 'unknown'), 'unknown'), 1, c.label, NULL, c.event, c.name
+               coalesce(iif(known, nearest, 'unknown'), 'unknown'), 1, c.label, NULL, NULL, 0, c.name, 1
         FROM old_clips c JOIN clips n USING (name) LEFT JOIN old_events e ON e.seq = c.event
         LEFT JOIN old_recordings r ON r.key = c.recording LEFT JOIN analyses a ON a.id = r.id WHERE c.label IS NOT NULL
+        ORDER BY c.event
     """)
     for number, summary, earlier in connection.execute("SELECT * FROM old_actions").fetchall():
         connection.execute("INSERT INTO actions VALUES (?, ?)", (number, summary))
-        changes = "INSERT INTO action_labels SELECT ?, name, ? FROM old_clips WHERE event = ?"
+        changes = "INSERT INTO action_labels SELECT ?, name, ?, NULL, NULL, 0 FROM old_clips WHERE event = ?"
         connection.executemany(changes, ((number, name, event) for event, name in json.loads(earlier)))
-    labelled = "SELECT id FROM recordings WHERE key IN (SELECT recording FROM labels)"
-    for (recording,) in connection.execute(labelled).fetchall():
-        labels.attach(connection, recording)
+    keys = [key for (key,) in connection.execute("SELECT DISTINCT recording FROM labels")]
+    attaching.attach_where_labelled(connection, keys)

@@ -17,9 +17,10 @@ def save(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[st
         if isinstance(item, Gap):
             gap = item.source, item.start, item.end, item.reason
             connection.execute("REPLACE INTO gaps VALUES (?, ?, ?, ?)", gap)
+            connection.execute("DELETE FROM gaps WHERE source = ? AND start = ? AND end <= start", gap[:2])
         elif isinstance(item, Note):
             notes[item.recording.key].append(item)
-        else:
+        elif isinstance(item, Slice):
             last[item.recording.key] = item
             if item.firm:
                 firm[item.recording.key] = item.windows[0].index + 1
@@ -30,7 +31,7 @@ def save(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[st
             del last[key]
             continue
         for note in own:
-            if note.stored:
+            if note.receipt:
                 later.append(note)
             else:
                 recordings.save(connection, note)
@@ -39,5 +40,5 @@ def save(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[st
 
 def _is_whole_visit(notes: list[Note]) -> bool:
     """Then, as for a short file, the closing note says it all, unless earlier events are to be changed."""
-    opens_and_closes = [bool(note.stored) for note in notes] == [False, True]
+    opens_and_closes = [bool(note.receipt) for note in notes] == [False, True]
     return opens_and_closes and not notes[0].retract and not notes[0].recording.replaces

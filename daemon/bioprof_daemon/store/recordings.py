@@ -2,13 +2,13 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from bioprof_daemon.records import Note, Recording, Slice
-from bioprof_daemon.store import clips, events, labels
+from bioprof_daemon.records import Copy, Note, Recording, Signature, Slice
+from bioprof_daemon.store import attaching, events
 from bioprof_daemon.store.database import Database
 
 _FIELDS = [field.name for field in fields(Recording)]
@@ -18,8 +18,18 @@ _UPSERT = f"""
     ON CONFLICT (key) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _FIELDS)}
     RETURNING id
 """
-_ANALYSIS = "hop_s, channel, outcome, reason, next_window, firm_windows, analysed_s, decided_with"
-_CANDIDATES = 16
+_ANALYSIS = "hop_s, channel, outcome, reason, failure, next_window, firm_windows, analysed_s, decided_with"
+_HAS_RELATIVES = """SELECT EXISTS (SELECT 1 FROM recordings WHERE path = :path AND shown)
+    OR EXISTS (SELECT 1 FROM recordings WHERE head = :head)
+    OR EXISTS (SELECT 1 FROM recordings WHERE audio_hash = :audio_hash)"""
+_RELATIVES = (
+    "path = :path",
+    "head = :head AND inode = :inode LIMIT 16",
+    "audio_hash IN (:audio_hash, :mark) AND start = :start",
+    "source = :source AND start = :start AND +head = :head",
+    "audio_hash IN (:audio_hash, :mark) LIMIT 16",
+    "head = :head LIMIT 16",
+)
 _values = attrgetter(*_FIELDS)
 
 
@@ -37,56 +47,73 @@ def with_key(db: Database, key: str) -> Recording | None:
     return next(iter(_select(db, "key = ?", key)), None)
 
 
-def has_relatives(db: Database, found: Recording) -> bool:
-    """Whether any recording has its path or its first audio."""
-    related = """SELECT EXISTS (SELECT 1 FROM recordings WHERE path = ? AND shown)
-                     OR EXISTS (SELECT 1 FROM recordings WHERE head = ?)"""
-    return bool(db.value(related, found.path, found.head))
+def relatives(db: Database, found: Recording) -> list[Recording]:
+    """Those that a file may be: at its path, with all its audio, or with its first audio.
+
+    Thousands of silent files can share both, so of each kind only a few are taken, the likeliest first.
+    """
+    values = {name: getattr(found, name) for name in ("path", "audio_hash", "mark", "head", "start", "inode", "source")}
+    if not db.connection.execute(_HAS_RELATIVES, values).fetchone()[0]:  # as for most files, so one query settles it
+        return []
+    rows = (
+        db.connection.execute(f"SELECT {_COLUMNS} FROM recordings WHERE shown AND {own}", values) for own in _RELATIVES
+    )
+    return list({row["key"]: Recording(*row) for kind in rows for row in kind}.values())
 
 
-def at_path(db: Database, path: bytes | None) -> list[Recording]:
-    return _select(db, "path = ? AND shown", path)
+def is_silent(db: Database, recording: Recording) -> bool:
+    flat = (
+        "SELECT count(*) FROM flat_windows WHERE recording = (SELECT id FROM recordings WHERE key = ?) AND channel = 0"
+    )
+    return 0 < recording.next_window == db.value(flat, recording.key)
 
 
-def with_head(db: Database, found: Recording) -> Iterator[Recording]:
-    """A file that is moved within its disk keeps its inode, so those come first."""
-    for relation in ("=", "!="):
-        yield from _select(
-            db, f"head = ? AND shown AND inode {relation} ? LIMIT {_CANDIDATES}", found.head, found.inode
-        )
+def copies_of(db: Database, key: str) -> list[bytes]:
+    paths = "SELECT c.path FROM copies c JOIN recordings r ON r.id = recording WHERE key = ?"
+    return [path for (path,) in db.execute(paths, key)]
+
+
+def in_another_zone(db: Database, source: str, zone: str) -> list[Recording]:
+    """Those whose times were read in another `timezone` setting, or may have been."""
+    return _select(db, "source = ? AND shown AND zone != ?", source, zone)
+
+
+def live_until(db: Database, source: str, now: float) -> float:
+    """When the live audio that is stored of a source ends."""
+    last = "SELECT start + analysed_s FROM recordings WHERE source = ? AND shown AND start < ? ORDER BY start DESC"
+    return db.value(last, source, now) or 0
 
 
 def analysed(db: Database, sources: Sequence[str]) -> list[Stored]:
-    """Those of which any window has been heard, in order of time; of all sources, if none is given."""
-    heard = f"""SELECT id, decided_with, {_COLUMNS} FROM recordings WHERE shown AND next_window
-                AND (?1 = '[]' OR source IN (SELECT value FROM json_each(?1))) ORDER BY start, id"""
+    """Those that have been heard or have failed, in order of time; of all sources, if none is given."""
+    heard = f"""SELECT id, decided_with, {_COLUMNS} FROM recordings WHERE shown AND (next_window OR outcome = 'failed')
+                AND rate AND (?1 = '[]' OR source IN (SELECT value FROM json_each(?1))) ORDER BY start, id"""
     return [Stored(row[0], row[1], Recording(*row[2:])) for row in db.execute(heard, json.dumps(sources))]
 
 
-def settled_files(db: Database) -> Iterator[tuple[str, bytes, str]]:
-    """(source, path, signature) of the files that need nothing more unless they change.
+def settled_files(db: Database, source: str, channel: str) -> dict[bytes, Signature]:
+    """By path: the files that need nothing more unless they change.
 
-    A file that met an unexpected error is tried at each start, because an upgrade may have mended that.
+    One that failed is tried again with another `channel`; and at each start if the error was unexpected, because an
+    upgrade may have mended that.
     """
-    return db.execute("""
-        SELECT source, path, signature FROM recordings WHERE path IS NOT NULL AND shown AND outcome != 'reading'
-        AND NOT (outcome = 'failed' AND reason GLOB 'unexpected error*')
-    """)
+    settled = """
+        SELECT path, size, mtime_ns, ctime_ns FROM copies WHERE found_in = ?1 UNION ALL
+        SELECT path, size, mtime_ns, ctime_ns FROM recordings WHERE path IS NOT NULL AND shown AND found_in = ?1
+        AND (outcome = 'done' OR (outcome = 'failed' AND channel = ?2 AND failure IS NOT 'unexpected'))"""
+    return {path: (size, mtime_ns, ctime_ns) for path, size, mtime_ns, ctime_ns in db.execute(settled, source, channel)}
 
 
 def save(connection: sqlite3.Connection, note: Note) -> int:
     """Returns the recording's id."""
     recording = note.recording
     if recording.path and not recording.replaces:
-        taken = "UPDATE recordings SET path = NULL WHERE path = ? AND shown AND key != ?"
-        connection.execute(taken, (recording.path, recording.key))
+        _vacate(connection, recording.path, recording.key)
     times = "SELECT start, utc_offset_s FROM recordings WHERE key = ?"
     earlier = connection.execute(times, (recording.key,)).fetchone()
     (number,) = connection.execute(_UPSERT, _values(recording)).fetchone()
     if note.retract:
-        for table in ("events", "heard", "flat_windows"):
-            taken_back = f"DELETE FROM {table} WHERE recording = ? AND window >= ?"
-            connection.execute(taken_back, (number, recording.next_window))
+        _take_back(connection, number, recording.next_window)
     if earlier and tuple(earlier) != (recording.start, recording.utc_offset_s):
         connection.execute(
             "UPDATE events SET start = ?1 + offset_s, hour = CAST((?1 + offset_s + ?2) / 3600 AS INTEGER) "
@@ -94,6 +121,33 @@ def save(connection: sqlite3.Connection, note: Note) -> int:
             (recording.start, recording.utc_offset_s, number),
         )
     return number
+
+
+def save_copy(connection: sqlite3.Connection, copy: Copy) -> None:
+    file = copy.file
+    _vacate(connection, file.path, copy.of)
+    keep = "INSERT INTO copies SELECT ?1, id, ?, ?, ?, ? FROM recordings WHERE key = ? AND path IS NOT ?1"
+    connection.execute(keep, (file.path, file.found_in, *file.signature, copy.of))
+
+
+def _vacate(connection: sqlite3.Connection, path: bytes | None, key: str) -> None:
+    """The file at `path` now belongs to the recording `key`. An earlier failure to read it is forgotten."""
+    others = "path = ? AND shown AND key != ?"
+    connection.execute(f"DELETE FROM recordings WHERE {others} AND outcome = 'failed' AND NOT next_window", (path, key))
+    connection.execute(f"UPDATE recordings SET path = NULL WHERE {others}", (path, key))
+    connection.execute("DELETE FROM copies WHERE path = ?", (path,))
+
+
+def _take_back(connection: sqlite3.Connection, recording: int, first_window: int) -> None:
+    for table in ("events", "heard", "flat_windows"):
+        connection.execute(f"DELETE FROM {table} WHERE recording = ? AND window >= ?", (recording, first_window))
+
+
+def begin_again(connection: sqlite3.Connection, recording: int) -> None:
+    """Forget its results, so that its file is read again when it is next met."""
+    _take_back(connection, recording, 0)
+    reset = "UPDATE recordings SET outcome = 'lost', next_window = 0, firm_windows = 0, analysed_s = 0 WHERE id = ?"
+    connection.execute(reset, (recording,))
 
 
 def advance(connection: sqlite3.Connection, last: Slice, firm_windows: int) -> int:
@@ -112,8 +166,8 @@ def decided(connection: sqlite3.Connection, stretches: Iterable[tuple[int, str, 
     )
 
 
-def mark_flat(connection: sqlite3.Connection, windows: Iterable[tuple[int, int]]) -> None:
-    connection.executemany("INSERT OR IGNORE INTO flat_windows VALUES (?, ?)", windows)
+def mark_flat(connection: sqlite3.Connection, windows: Iterable[tuple[int, int, int]]) -> None:
+    connection.executemany("INSERT OR IGNORE INTO flat_windows VALUES (?, ?, ?)", windows)
 
 
 def take_over(connection: sqlite3.Connection, again: Recording, bundle: str) -> None:
@@ -129,8 +183,7 @@ def take_over(connection: sqlite3.Connection, again: Recording, bundle: str) -> 
     copy = f"UPDATE recordings SET ({_ANALYSIS}) = (SELECT {_ANALYSIS} FROM recordings WHERE id = ?) WHERE id = ?"
     connection.execute(copy, (new, own))
     connection.execute("DELETE FROM recordings WHERE id = ?", (new,))
-    clips.attach(connection, own)
-    labels.attach(connection, own)
+    attaching.attach(connection, own)
 
 
 def abandon_hearings(db: Database, but: Iterable[str]) -> None:

@@ -10,10 +10,12 @@ CREATE TABLE recordings (
     utc_offset_s INTEGER NOT NULL,
     time_source TEXT NOT NULL,
     time_flag TEXT,
+    zone TEXT,                      -- the setting that its time was read in; NULL if it gave an offset, empty if unknown
     hop_s REAL NOT NULL,
     channel TEXT NOT NULL,
-    outcome TEXT NOT NULL,          -- reading, done, failed or live
+    outcome TEXT NOT NULL,          -- reading, done, failed, live, or lost: known only from its labels
     reason TEXT,                    -- why it failed, or what was wrong with a file that is done
+    failure TEXT,                   -- the kind of failure
     next_window INTEGER NOT NULL,
     firm_windows INTEGER NOT NULL,  -- later windows are analysed again if the file turns out to be unfinished
     analysed_s REAL NOT NULL,
@@ -21,20 +23,36 @@ CREATE TABLE recordings (
     rate INTEGER NOT NULL,
     path BLOB,                      -- NULL for live audio, and once another file has taken this one's place
     file TEXT,                      -- the last path, for people
-    signature TEXT NOT NULL,        -- size and times when it was read
+    found_in TEXT NOT NULL,         -- the source that the path is in, which a move may change
+    size INTEGER NOT NULL,          -- this and the times: of the file when it was read
+    mtime_ns INTEGER NOT NULL,
+    ctime_ns INTEGER NOT NULL,
     inode INTEGER NOT NULL,
     head TEXT NOT NULL,             -- a hash of its first audio, to find it under a new name
     mark_bytes INTEGER NOT NULL,
     mark TEXT NOT NULL,             -- a hash across its first mark_bytes of audio, to tell grown from replaced
+    audio_hash TEXT NOT NULL,       -- of all its audio, whatever its tags say
     replaces TEXT,                  -- while a recording's audio is heard again: its key. It takes over these results
     decided_with TEXT NOT NULL DEFAULT '',  -- a hash of the model and settings behind its events; empty if mixed
     shown INTEGER AS (replaces IS NULL)
 );
 CREATE INDEX recordings_path ON recordings (path) WHERE path IS NOT NULL AND shown;
 CREATE INDEX recordings_head ON recordings (head, inode);
+CREATE INDEX recordings_audio ON recordings (audio_hash, start);
 CREATE INDEX recordings_source ON recordings (source, outcome) WHERE shown;
 CREATE INDEX recordings_start ON recordings (source, start) WHERE shown;
 CREATE INDEX recordings_flawed ON recordings (id) WHERE reason IS NOT NULL AND shown;
+
+-- Other files with a recording's audio. They are not analysed.
+CREATE TABLE copies (
+    path BLOB PRIMARY KEY,
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
+    found_in TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    mtime_ns INTEGER NOT NULL,
+    ctime_ns INTEGER NOT NULL
+);
+CREATE INDEX copies_recording ON copies (recording);
 
 CREATE TABLE gaps (source TEXT, start REAL, end REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (source, start));
 
@@ -56,13 +74,17 @@ CREATE TABLE heard (
     channel INTEGER NOT NULL,
     space INTEGER NOT NULL REFERENCES spaces,
     record BLOB NOT NULL,           -- see bioprof_model/heard.py
+    checksum INTEGER NOT NULL,      -- its CRC-32, because SQLite doesn't notice damage within a value
     UNIQUE (recording, window, channel)
 );
 
 -- Windows without a signal: a dead microphone, or silence that a triggered recorder left out.
 CREATE TABLE flat_windows (
-    recording INTEGER REFERENCES recordings ON DELETE CASCADE, window INTEGER, PRIMARY KEY (recording, window)
-) WITHOUT ROWID;
+    recording INTEGER NOT NULL REFERENCES recordings ON DELETE CASCADE,
+    window INTEGER NOT NULL,
+    channel INTEGER NOT NULL,       -- 0 if all that were analysed are flat
+    UNIQUE (recording, window, channel)
+);
 
 -- The running mean of what each recorder hears. Unknown sounds are grouped by how they differ from it.
 CREATE TABLE backgrounds (
@@ -76,7 +98,8 @@ CREATE TABLE clips (
     channel INTEGER NOT NULL,
     offset_s REAL NOT NULL,
     duration_s REAL NOT NULL,
-    bytes INTEGER NOT NULL
+    bytes INTEGER NOT NULL,
+    checksum INTEGER                -- its CRC-32; NULL from format 1
 );
 CREATE INDEX clips_recording ON clips (recording);
 
@@ -133,11 +156,12 @@ CREATE TABLE event_vectors (
 
 CREATE TABLE groups (
     id INTEGER PRIMARY KEY,
-    space INTEGER NOT NULL REFERENCES spaces,
+    space INTEGER REFERENCES spaces ON DELETE CASCADE,
     mean BLOB,                      -- of its members' unit vectors; NULL once it takes no more
     weight INTEGER NOT NULL,
     count INTEGER NOT NULL DEFAULT 0,
     merged_into INTEGER,
+    turn INTEGER NOT NULL DEFAULT 0,  -- higher for a group that took a member later
     suggestion TEXT                 -- from format 1, whose events have none of their own
 );
 CREATE INDEX groups_count ON groups (count);
@@ -161,22 +185,25 @@ CREATE TABLE labels (
     about TEXT NOT NULL,            -- what the model had decided there
     alone INTEGER NOT NULL,         -- whether that was the only event in its window
     name TEXT,                      -- empty if dropped; NULL once undone
+    scientific_name TEXT,
     who TEXT,
-    time REAL NOT NULL,
-    clip TEXT
+    time REAL NOT NULL,             -- 0 from format 1, which kept neither who nor when
+    clip TEXT,
+    revision INTEGER NOT NULL DEFAULT 1  -- see journal.py
 );
 CREATE INDEX labels_recording ON labels (recording);
 CREATE INDEX labels_clip ON labels (clip);
 
--- For undoing.
+-- For undoing: each label as it was before an action.
 CREATE TABLE actions (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);
 CREATE TABLE action_labels (
-    action INTEGER REFERENCES actions ON DELETE CASCADE, label TEXT, earlier TEXT, PRIMARY KEY (action, label)
-) WITHOUT ROWID;
+    action INTEGER REFERENCES actions ON DELETE CASCADE, label TEXT, name TEXT, scientific_name TEXT, who TEXT,
+    time REAL, UNIQUE (action, label)
+);
 
 CREATE TABLE lessons (
     id INTEGER PRIMARY KEY, time REAL NOT NULL, base TEXT NOT NULL, bundle TEXT NOT NULL, results TEXT NOT NULL,
-    active INTEGER NOT NULL
+    active INTEGER NOT NULL, revision INTEGER NOT NULL DEFAULT 1
 );
 
 -- The daemon's own notes ----------------------------------------------------------------------------------------------
@@ -208,6 +235,9 @@ END;
 -- Exports, the page and messages all read this.
 CREATE VIEW event_rows AS
 SELECT e.*, r.key, r.source, r.recorder, r.file, r.rate, r.utc_offset_s, r.time_source, r.time_flag,
-       r.duration_s AS recording_s, l.who AS reviewed_by, l.time AS reviewed_at, c.offset_s AS clip_offset_s
+       r.duration_s AS recording_s, l.who AS reviewed_by, nullif(l.time, 0) AS reviewed_at, c.offset_s AS clip_offset_s,
+       iif(e.name = e.decided, e.scientific_name, l.scientific_name) AS species,
+       CASE WHEN reviewed = '' THEN 'dropped' WHEN reviewed = decided THEN 'confirmed'
+            WHEN l.scientific_name = e.scientific_name THEN 'confirmed' WHEN reviewed > '' THEN 'corrected' END AS review
 FROM events e JOIN recordings r ON r.id = e.recording LEFT JOIN labels l ON l.id = e.label
 LEFT JOIN clips c ON c.name = e.clip;

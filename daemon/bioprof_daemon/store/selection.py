@@ -5,13 +5,15 @@ import math
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from bioprof_daemon.store.database import Database
 
 _PRESENT = {
     "source": "SELECT DISTINCT source FROM recordings",
     "recorder": "SELECT DISTINCT recorder FROM recordings",
-    "label": "SELECT name FROM activity UNION SELECT scientific_name FROM events UNION SELECT name FROM labels",
+    "label": """SELECT name FROM activity UNION SELECT scientific_name FROM events
+                UNION SELECT name FROM labels UNION SELECT scientific_name FROM labels""",
     "bundle": "SELECT DISTINCT bundle FROM events",
 }
 _RECORDER = "source = ? AND recorder = ? AND shown"
@@ -35,7 +37,7 @@ class Selection:
         order = "file, key, start, channel, id" if by_recording else "start, id"
         chosen = f"""SELECT * FROM event_rows WHERE {self._places} AND iif(?3 IS NULL, shown, bundle = ?3)
                      AND start >= ?4 AND start < ?5
-                     AND (?6 = '[]' OR name IN {_listed(6)} OR (name = nearest AND scientific_name IN {_listed(6)}))
+                     AND (?6 = '[]' OR name IN {_listed(6)} OR species IN {_listed(6)})
                      ORDER BY {order}"""
         return db.execute(chosen, *self._lists, self.bundle, self.since, self.until, json.dumps(self.labels))
 
@@ -68,10 +70,12 @@ def analysed_spans(db: Database, source: str, recorder: str) -> Iterator[Span]:
     )
 
 
-def flat_spans(db: Database, source: str, recorder: str) -> Iterator[Span]:
-    flat = f"""SELECT start + window * hop_s, start + min(analysed_s, window * hop_s + 8)
-               FROM recordings JOIN flat_windows ON recording = id WHERE {_RECORDER} ORDER BY 1"""
-    return db.execute(flat, source, recorder)
+def flat_spans(db: Database, source: str, recorder: str) -> Iterator[tuple[int, Iterator[Span]]]:
+    """By channel, with 0 for the times when all that were analysed are flat."""
+    flat = f"""SELECT f.channel, start + window * hop_s, start + min(analysed_s, window * hop_s + 8)
+               FROM recordings JOIN flat_windows f ON recording = id WHERE {_RECORDER} ORDER BY 1, 2"""
+    for channel, rows in groupby(db.execute(flat, source, recorder), lambda row: row[0]):
+        yield channel, (row[1:] for row in rows)
 
 
 def lost_spans(db: Database, source: str) -> Iterator[Span]:

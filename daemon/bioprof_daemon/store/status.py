@@ -1,9 +1,11 @@
 """How each source is doing, for `bioprof status` and the page."""
 
+import os
 from typing import Any
 
 from bioprof_daemon.records import iso
 from bioprof_daemon.store.database import Database
+from bioprof_model.files import printable
 
 
 def sources(db: Database) -> list[dict[str, Any]]:
@@ -34,6 +36,20 @@ def flawed_files(db: Database, count: int) -> list[dict[str, Any]]:
     """The latest files that failed or were analysed in spite of a flaw."""
     flawed = "SELECT file, outcome, reason FROM recordings WHERE reason IS NOT NULL AND shown ORDER BY id DESC LIMIT ?"
     return [dict(row) for row in db.execute(flawed, count)]
+
+
+def duplicates(db: Database) -> list[dict[str, str]]:
+    """The files that hold another's audio, the latest first. If the original has gone, a copy stands in for it."""
+    rows = db.execute(
+        "SELECT c.path, r.path, file FROM copies c JOIN recordings r ON r.id = recording ORDER BY c.rowid"
+    )
+    found, originals = [], dict[str, str]()
+    for path, original, file in rows:
+        if os.path.lexists(path):
+            name = printable(os.fsdecode(path))
+            of = file if original and os.path.lexists(original) else originals.setdefault(file, name)
+            found += [{"file": name, "of": of}] * (of != name)
+    return found[::-1]
 
 
 def gaps(db: Database, count: int) -> list[dict[str, Any]]:

@@ -55,6 +55,8 @@ function onKey(event) {
   event.preventDefault();
 }
 
+const who = Object.assign(document.querySelector("#who"), { value: localStorage.who ?? "" });
+who.oninput = () => (localStorage.who = who.value);
 undo.onclick = () => act("undo");
 addEventListener("keydown", onKey);
 addEventListener("changed", () => show());

@@ -31,7 +31,7 @@ export async function act(path, body = {}) {
   }
 }
 
-export const label = (clips, text) => act("label", { events: clips.map((clip) => clip.seq), label: text });
+export const label = (clips, text) => act("label", { events: clips.map((clip) => clip.seq), label: text, who: document.querySelector("#who").value });
 export const when = (iso) => (iso ? iso.slice(0, 16).replace("T", "\u00a0").replaceAll("-", "\u2011") : "never");
 export const plural = (count, word) => `${count.toLocaleString()} ${word}${count === 1 ? "" : "s"}`;
 
@@ -97,7 +97,8 @@ export function clipCard(event) {
   return h(dropped ? "article.card.dropped" : "article.card", { tabIndex: 0 },
     sound(event),
     h("div.row.spread", {}, h(event.reviewed || event.label ? "b.known" : "b.unknown", {}, title), h("span.soft.small", {}, score)),
-    event.scientific_name && h("i.soft.small", {}, event.scientific_name),
+    event.review === "corrected" && h("span.soft.small", {}, `The model said ${event.label ?? (event.event === "missed" ? "nothing" : "unknown")}`),
+    event.review !== "corrected" && event.scientific_name && h("i.soft.small", {}, event.scientific_name),
     suggestion(event),
     h("div.soft.small", { title: event.file ?? "" }, `${when(event.start)} · ${event.recorder}`),
     h("div.row.actions", {}, actions),

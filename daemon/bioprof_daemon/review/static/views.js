@@ -80,7 +80,7 @@ export async function station(summary, days = "0") {
   const { sources, events, activity } = await api(`overview?days=${+days}`);
   const periods = [["0", "All recordings"], ["30", "Last 30 days"], ["7", "Last 7 days"], ["1", "Last day"]];
   const state = (source) => h(source.state === "ok" ? "b.known" : "b.unknown", {}, source.state);
-  const name = (event) => h(event.label ? "a.known" : "a.unknown", { href: event.label ? `#like/${event.seq}` : `#group/${event.group}` }, event.label ?? `unknown, sound ${event.group}`);
+  const name = (event) => event.reviewed ? h("b.known", {}, `✓ ${event.reviewed}`) : h(event.label ? "a.known" : "a.unknown", { href: event.label ? `#like/${event.seq}` : `#group/${event.group}` }, event.label ?? `unknown, sound ${event.group}`);
   return [
     heading("Station", `${summary.running ? "Listening" : "Not running"}, with bundle ${summary.bundle}.`),
     table(["Source", "State", "Heard until", "Waiting", "Files done", "Failed"],
