@@ -15,19 +15,21 @@ size = parser.parse_args().events
 
 # Ten events a recording, a tenth of them unknown. The last 40% have embeddings, and one in 500 has a label.
 ROWS = f"""
-CREATE TEMP TABLE numbers AS WITH RECURSIVE n(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM n LIMIT {size}) SELECT n FROM n;
+CREATE TEMP TABLE numbers AS
+WITH RECURSIVE n(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM n LIMIT {size}) SELECT n FROM n;
 INSERT INTO spaces VALUES (1, 'encoder', zeroblob(8));
 INSERT INTO groups SELECT n + 1, 1, NULL, 0, 0, NULL, NULL FROM numbers LIMIT 3000;
 INSERT INTO recordings
-SELECT n + 1, hex(randomblob(10)), 'cards', 'unit', 1.7e9 + 300 * n, 0, 'name', NULL, 8, 'mix', 'done', NULL, 10, 10, 80,
-       80, 32000, CAST('/cards/' || n || '.wav' AS BLOB), '/cards/' || n || '.wav', '1 2 3', n, hex(randomblob(10)), 9,
+SELECT n + 1, hex(randomblob(10)), 'cards', 'unit', 1.7e9 + 300 * n, 0, 'name', NULL, 8, 'mix', 'done', NULL, 10, 10,
+       80, 80, 32000, CAST(n || '.wav' AS BLOB), n || '.wav', '1 2 3', n, hex(randomblob(10)), 9,
        hex(randomblob(10)), '', NULL, 1 FROM numbers LIMIT {size // 10};
 INSERT INTO events
 SELECT n + 1, hex(randomblob(10)), n / 10 + 1, n % 10, 0, n % 10 * 8, 8, 1.7e9 + 30 * n, 472222 + n / 120, n % 10 > 0,
        'class' || (n % 25), NULL, 1, 0, 'bundle', iif(n % 10, NULL, n / 10 % 3000 + 1), 0, 0, 1 FROM numbers;
 INSERT INTO embeddings SELECT n + 1, 1, randomblob(32), randomblob(1028) FROM numbers WHERE n >= {0.6 * size};
 INSERT INTO clips
-SELECT seq, e.id, key, 'bucket', 0, 512044, 'owl' FROM events e JOIN recordings r ON r.id = recording WHERE seq % 500 = 1;
+SELECT seq, e.id, key, 'bucket', 0, 512044, 'owl'
+FROM events e JOIN recordings r ON r.id = recording WHERE seq % 500 = 1;
 PRAGMA user_version = 1;
 """
 
