@@ -1,5 +1,7 @@
 """Training from long recordings with Raven tables and Audacity labels."""
 
+import os
+
 import crowsetta
 import pytest
 
@@ -68,12 +70,13 @@ def test_a_mark_takes_the_audio_around_it_but_not_another_labels(tmp_path):
 
 def test_annotated_recordings_train_a_bundle(tmp_path, tiny_encoder):
     species = [0, 1, 100, 0, 1, 101] * 3
-    marks = [(8 * n, 8 * n + 8, f"bird{number}" if number < 9 else "unknown") for n, number in enumerate(species)]
+    marks = [(8 * n, 8 * n + 8, f"vögel{number}" if number < 9 else "unknown") for n, number in enumerate(species)]
     write(tmp_path / "data/dawn.flac", calls(*species))
     write(tmp_path / "data/dusk.wav", calls(*species, take=6000))
     (tmp_path / "data/dawn.txt").write_text("".join("{}\t{}\t{}\n".format(*mark) for mark in marks))
     rows = "".join("1\tSpectrogram 1\t1\t{}\t{}\t0\t9\t{}\n".format(*mark) for mark in marks)
     (tmp_path / "data/dusk.Table.1.selections.txt").write_text(HEADER + rows)
-    run("bioprof-train", "--data", tmp_path / "data", "--encoder", tiny_encoder, "--out", tmp_path / "out")
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run("bioprof-train", "--data", tmp_path / "data", "--encoder", tiny_encoder, "--out", tmp_path / "out", env=plain)
     verdicts = Scorer.load(tmp_path / "out").score_array(calls(1, 0, take=7000), RATE)
-    assert [verdict.label for verdict in verdicts] == ["bird1", "bird0"]
+    assert [verdict.label for verdict in verdicts] == ["vögel1", "vögel0"]

@@ -62,6 +62,8 @@ def test_labels_stay_with_their_audio_through_reanalyses(state, bundle, other_bu
         assert reviews(state) == OWLS
         page = create_app(Settings(state_dir=state), Database(state), Health(), None).test_client()
         assert page.get("/api/summary").json["labelled"] == {"owl": 6}
+        (named,) = [group for group in page.get("/api/groups").json if group["names"]]
+        assert (named["names"], named["waiting"]) == (["owl"], 0), "the group keeps its name, and offers no clip again"
     rows = exported(state, "--bundle", Bundle.load(bundle).id)
     assert (len(rows), rows[0]["reviewed_by"], bool(rows[0]["reviewed_at"])) == (count, "the warden", True)
     assert reanalyse(state, "--hop", 4)["from_audio"] == 1
