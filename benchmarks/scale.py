@@ -100,7 +100,7 @@ def page(work, bundle, size):
             insert_sketches(
                 connection, space, range(first + 1, first + 10_001), space.directions(heard.embeddings[:, 0])
             )
-    count = recordings(work / "first", "one long WAV", CLIPS, 600)
+    count = recordings(work / "first", "one long WAV", CLIPS, 2000)
     with daemon("--watch", work / "audio", "--bundle", bundle, state=db.state_dir) as (_, ready):
 
         def fetch(path):

@@ -119,6 +119,7 @@ def test_reviewing_by_keyboard_with_undo_and_labels_as_text(page, daemon):
     expect(page.get_by_text(f"✓ {name}").first).to_be_visible()
     assert labelled() == ["", *[name] * 6]
 
+    page.get_by_placeholder("Your name").fill("the warden")
     page.get_by_role("link", name="Detections").click()
     page.get_by_role("button", name="Confirm").first.click()
     expect(page.get_by_text("✓ species1")).to_be_visible()
@@ -129,7 +130,11 @@ def test_reviewing_by_keyboard_with_undo_and_labels_as_text(page, daemon):
     expect(page.locator("article")).to_have_count(9)
     assert all(url.startswith(daemon.url) for url in requests)
     rows = csv.DictReader(run("bioprof", "export", "--state-dir", daemon.state).stdout.splitlines())
-    assert {row["reviewed"] for row in rows} == {"", f"'{name}", "species1", "species2"}
+    assert {row["reviewed"] for row in rows} == {"dropped", f"'{name}", "species1", "species2"}
+    assert query(daemon.state, "SELECT name FROM labels WHERE who = 'the warden' ORDER BY 1") == [
+        ("species1",),
+        ("species2",),
+    ]
 
 
 @pytest.mark.parametrize("view", ["groups", "group/1", "detections", "station", "teach"])
