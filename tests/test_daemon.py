@@ -37,7 +37,9 @@ def test_it_reports_what_is_there_and_what_comes(inbox, start, bundle):
     assert daemon.metric("bioprof_detections_total", source="inbox", label="species1", age="fresh") == 1
     assert daemon.url.startswith("http://127.0.0.1:")
     assert "another BioPROF" in run("bioprof-daemon", "--watch", inbox, "--state-dir", daemon.state, status=1).stderr
-    assert "inbox: ok; 0 waiting, 2 files done" in run("bioprof", "status", "--state-dir", daemon.state).stdout
+    wait_for(
+        lambda: "inbox: ok; 0 waiting, 2 files done" in run("bioprof", "status", "--state-dir", daemon.state).stdout
+    )
     daemon.stop()
 
 
