@@ -71,9 +71,9 @@ class Replay:
 
     def _stretches(self, batch: list[Stored]) -> Iterator[tuple[Stored, Stretch]]:
         for own in batch:
-            stretch = None
+            stretch, expected = None, self._expected(own)
             for part in heard.whole(self._db, own.recording.key, own.recording.next_window, self._space):
-                stretch = Stretch(part, context_after(stretch) if stretch else None, self._expected(own))
+                stretch = Stretch(part, context_after(stretch) if stretch else None, expected)
                 yield own, stretch
 
     def _decide(self, chunk: list[tuple[Stored, Stretch]]) -> list[Event]:

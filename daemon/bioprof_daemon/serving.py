@@ -74,7 +74,7 @@ class Serving:
             model = current_model(self._settings, self._db)
             if model.id == old.model.id:
                 return
-            if base_folder(self._settings) in (STARTER, None) and base_folder(self._settings) != self._base:
+            if (base := base_folder(self._settings)) in (STARTER, None) and base != self._base:
                 raise BioprofError(f"{self._base} has gone; put a bundle back, or restart to do without")
             (precision, ranges), (old_precision, old_ranges) = (own.allowed("auto") for own in (model, old.model))
             same_runtime = (model.encoder.id, precision) == (old.model.encoder.id, old_precision) and (

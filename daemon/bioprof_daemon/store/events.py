@@ -1,7 +1,6 @@
 """Writing events, and reading them in the form that users see."""
 
 import json
-import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 from bioprof_daemon.records import Event, iso
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.rows import insert_rows
+from bioprof_model.arrays import sigmoid
 from bioprof_model.decision import Detection
 from bioprof_model.labels import BACKGROUND, UNKNOWN
 
@@ -138,7 +138,7 @@ def public(row: sqlite3.Row) -> dict[str, Any]:
         "time_flag": row["time_flag"],
         "label" if is_detection else "nearest": row["nearest"],
         "scientific_name": row["scientific_name"],
-        "score": round(0.5 + 0.5 * math.tanh(row["knownness"] / 2), 4) if is_detection else None,
+        "score": round(float(sigmoid(row["knownness"])), 4) if is_detection else None,
         "knownness": row["knownness"],
         "threshold": row["threshold"],
         "bundle": row["bundle"],
