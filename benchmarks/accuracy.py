@@ -4,24 +4,17 @@ The paper's figures are those of its rule, as published. The others are through 
 """
 
 import argparse
+import csv
 import tempfile
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from bioprof_model.audio import SAMPLE_RATE, synthetic
-from bioprof_model.encoders import open_encoder
-from bioprof_model.examples import Examples
-from bioprof_model.openset.metrics import Scored, evaluate
-from bioprof_model.training import extras, published
-from bioprof_model.training.assemble import assemble
-from bioprof_model.training.decided import decided
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.fit import fit_paper, fit_robust
-from clips import load, load_all
+from clips import find, load, load_all
+from running import TRAIN, output
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data-root", type=Path, required=True)
@@ -29,38 +22,29 @@ parser.add_argument("--encoder", required=True)
 parser.add_argument("--noise", type=Path, nargs="+", required=True, help="folders of noise that training never uses")
 options = parser.parse_args()
 
-embedder = Embedder(open_encoder(options.encoder))
-noises = load_all(*options.noise)
-results, scratch = defaultdict(list), tempfile.TemporaryDirectory()
-for name, scenario in published.SCENARIOS.items():
-    source, target = scenario.read_source(options.data_root), scenario.read_target(options.data_root)
-    classes = sorted({clip.label for clip in source if clip.known})
-    plain, test = embedder.embed(source), embedder.embed(target)
-    everything = Examples.join([plain, extras.altered_copies(embedder, source, plain)])
-    tests = {"clean": (test, target)}
-    if scenario.target == "S2":
-        rng, noisy = np.random.default_rng(0), []
-        for number, clip in enumerate(target):
-            noisy.append(replace(clip, path=Path(scratch.name) / f"{number}.wav"))
-            mixed = synthetic.mix(load(clip.path), noises[rng.integers(len(noises))], 5)
-            soundfile.write(noisy[-1].path, mixed, SAMPLE_RATE, "FLOAT")
-        tests["5 dB"] = embedder.embed(noisy), noisy
-    for seed in (26, 27, 28):
-        paper = fit_paper(plain, classes, published.split(source, seed)[plain.clips], seed)
-        robust = assemble(
-            fit_robust(everything, classes, seed), classes, source, plain, embedder, None, {"method": "robust"}
-        )
-        for condition, (examples, clips) in tests.items():
-            for method, rule, scored in (
-                ("paper", paper.rule, Scored(*paper.rule(examples.embeddings), examples.labels(classes))),
-                ("robust", robust.rule, decided(robust, examples, clips, embedder)),
-            ):
-                metrics = evaluate(scored, rule.threshold)
-                row = [metrics[key] for key in ("ACC_subset_mean", "ACC_k", "ACC_u_subset_mean", "AUROC")]
-                results[method, name, condition].append(row)
-                results[method, "both", condition] += [row] if condition == "clean" else []
+scratch, results, rng = tempfile.TemporaryDirectory(), defaultdict(list), np.random.default_rng(0)
+work, noises = Path(scratch.name), load_all(*options.noise)
+for path in find(options.data_root / "S2"):
+    (noisy := work / path.relative_to(options.data_root).with_suffix(".wav")).parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(noisy, synthetic.mix(load(path), noises[rng.integers(len(noises))], 5), SAMPLE_RATE, "FLOAT")
+
+
+def metrics(out, *flags):
+    output(*TRAIN, *flags, "--encoder", options.encoder, "--out", out, "--force")
+    (row,) = csv.DictReader((out / "reports/metrics.csv").read_text().splitlines())
+    return [float(row[key]) for key in ("ACC_subset_mean", "ACC_k", "ACC_u_subset_mean", "AUROC")]
+
+
+for method in ("paper", "robust"):
+    for name in ("s1s2", "s2s1"):
+        for seed in (26, 27, 28):
+            flags = "--scenario", name, "--data-root", options.data_root, "--method", method, "--seed", seed
+            results[method, name].append(figures := metrics(work / "bundle", *flags))
+            results[method, "both"].append(figures)
+            if name == "s1s2":
+                flags = "--eval-only", "--bundle", work / "bundle", "--data", work / "S2"
+                results[method, "s1s2 at 5 dB"].append(metrics(work / "noisy", *flags))
 
 print(f"{'':22} balanced   known unknown   AUROC")
 for key, rows in sorted(results.items()):
-    if rows:
-        print(f"{' '.join(key):22} " + "".join(f"{100 * value:8.1f}" for value in np.mean(rows, 0)))
+    print(f"{' '.join(key):22} " + "".join(f"{100 * value:8.1f}" for value in np.mean(rows, 0)))

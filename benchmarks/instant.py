@@ -3,9 +3,9 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bioprof_model.audio.salience import STEPS
 from bioprof_model.encoders.runtime import Encoded, Runtime
 from bioprof_model.model import Model
+from bioprof_model.training.teach import memory_of
 
 _BATCH = 64
 
@@ -16,7 +16,7 @@ class Instant(Runtime):
     device, precision, batch_size = "cuda", "no encoder", _BATCH
 
     def __init__(self, model):
-        self.encoder, self._examples, self._done = model.encoder, model.bundle.memory, 0
+        self.encoder, self._examples, self._done = model.encoder, memory_of(model.bundle, model.encoder).heard, 0
         self._buffer = np.zeros(_BATCH * 8 * 192_000 * 4, np.uint8)
         threadpool_limits(1, "blas")
 
@@ -25,9 +25,8 @@ class Instant(Runtime):
         np.concatenate(samples, out=self._buffer[: sum(map(len, samples))])
         rows = (self._done + np.arange(len(windows))) * 7919 % len(self._examples)
         self._done += len(windows)
-        examples, views = self._examples[rows], len(self.encoder.views_s)
-        logits, salience = np.zeros((len(rows), 2, views, 0)), np.tile(3.0 * examples.calling[:, None], STEPS)
-        encoded = Encoded(examples.embeddings[:, None].repeat(1 + views, 1), logits, examples.profiles, salience)
+        records, logits = self._examples.records[rows], np.zeros((len(rows), 2, len(self.encoder.views_s), 0))
+        encoded = Encoded(self._examples.embeddings[rows], logits, records["profile"], records["salience"])
         return lambda: encoded
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from bioprof_model import Scorer
 from bioprof_model.audio import SAMPLE_RATE as RATE
 from bioprof_model.audio import synthetic
-from bioprof_model.training.corpus import read_site
+from bioprof_model.training.corpus import read_corpus
 from clips import load, load_all, score
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -23,7 +23,7 @@ parser.add_argument("--trials", type=int, default=150)
 options = parser.parse_args()
 
 scorer, rng = Scorer.load(options.bundle), np.random.default_rng(0)
-clips = [(clip.label, load(clip.path)) for clip in read_site(options.site)]
+clips = [(file.marks[0].label, load(file.path)) for file in read_corpus(options.site).files]
 birds = [(label, audio) for label, audio in clips if label not in options.not_birds]
 known = [bird for bird in birds if bird[0] in scorer.bundle.labels]
 strangers = [bird for bird in birds if bird[0] not in scorer.bundle.labels]

@@ -27,7 +27,7 @@ from bioprof_model.audio.windows import Window
 from bioprof_model.scorer import hear
 from bioprof_model.training.cache import EmbeddingCache
 from inputs import made_up_clip, recordings
-from running import TRAIN, daemon, metric, seconds
+from running import TRAIN, daemon, metric
 
 CLIPS = [made_up_clip(species, 0) for species in range(12)]
 
@@ -176,33 +176,29 @@ live.capture, live._RETRY_S, inbox.Inbox.offer = capture, (0, 0), wait_for_room
 
 
 def trainer(work, bundle, size):
-    """`--method paper` and all reports on `size` cached embeddings, in the paper's proportions."""
+    """The default method and all reports on `size` annotated hours, made of the bundle's windows and already cached."""
     loaded, rng = Bundle.load(bundle), np.random.default_rng(0)
     os.environ["BIOPROF_CACHE_DIR"] = str(work / "cache")
     cache, memory = EmbeddingCache(f"{loaded.embedding_id}-{profile.VERSION}"), loaded.memory[~loaded.memory.varied]
-    (heard,) = hear(Scorer.load(bundle).runtime, [Window(CLIPS[0], SAMPLE_RATE)])
-    soundfile.write(short := work / "short.wav", CLIPS[0][:4000], SAMPLE_RATE)
+    holds, rows = memory.holds(memory.labels), ["file,start_s,end_s,label"]
     for number in range(size):
-        row = rng.integers(len(memory))
-        site, side = "S2" if number % 59 >= 26 else "S1", "known" if memory.known[row] else "unknown"
-        (path := work / f"corpus/{site}/{side}{site}/{memory.names[row]}/r{number // 50}_{number}.wav").parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        path.write_bytes(short.read_bytes()[:-4] + number.to_bytes(4))
-        embedding = memory.embeddings[row] * rng.uniform(0.7, 1.3, memory.embeddings.shape[1])
-        cache.put(cache.digest(path), np.hstack([embedding, memory.profiles[row], [1, 0, 8]])[None])
-        cache.put_heard(cache.digest(path), heard)
-    cache.close()
-    flags = *TRAIN, "--scenario=s1s2", "--method=paper", "--data-root", work / "corpus", "--encoder", loaded.encoder
-    took = seconds(*flags, "--out", work / "out")
-    print(f"{size} clips: {took:.0f} s, with the encoder's one-off work")
-    began = time.perf_counter()
-    process = subprocess.Popen(list(map(str, [*flags, "--out", work / "again"])), stderr=subprocess.DEVNULL)
-    usage = os.wait4(process.pid, 0)[2]
-    print(f"all cached: {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB")
+        soundfile.write(path := work / f"{number}.flac", np.full(3600 * 4000, number, np.int16), 4000)
+        heard = memory.heard[chosen := rng.integers(len(memory), size=450)]
+        heard.records["index"], heard.records["offset_s"] = np.arange(450), 8 * np.arange(450)
+        heard.records["duration_s"], heard.records["lead_s"] = 8, 0
+        cache.put_heard(cache.digest(path), 0, True, heard, heard.embeddings[:, 0])
+        rows += [f"{path.name},{8 * n},{8 * n + 8},{memory.labels[own]}" for n, own in np.argwhere(holds[chosen])]
+    (data := work / "data").mkdir()
+    for path in work.glob("*.flac"):
+        path.rename(data / path.name)
+    (data / "labels.csv").write_text("\n".join(rows))
+    command, began = [*TRAIN, "--data", data, "--encoder", loaded.encoder, "--out", work / "out"], time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    print(f"{size} hours: exit status {status}, {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB")
 
 
-PARTS = {growth: 450, restart: 100_000, page: 1_000_000, soak: 7, trainer: 59_000}
+PARTS = {growth: 450, restart: 100_000, page: 1_000_000, soak: 7, trainer: 100}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--bundle", required=True)
 commands = parser.add_subparsers(required=True)

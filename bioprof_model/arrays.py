@@ -65,3 +65,8 @@ def sigmoid(logits: Tensor) -> Tensor:
 
 def logit(shares: Tensor) -> Tensor:
     return np.log(shares / (1 - shares))
+
+
+def times(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix` as one product. NumPy would make one for each window."""
+    return (rows.reshape(-1, len(matrix)) @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,19 +13,21 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from bioprof_model.arrays import Bools, Floats, unit
+from bioprof_model.arrays import Floats, Ints
 from bioprof_model.encoders import Encoder, open_encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.examples import Examples
 from bioprof_model.files import previous
+from bioprof_model.labelled import Labelled
 from bioprof_model.openset.cues import Judge, Space, Spread
+from bioprof_model.openset.detectors import Calibration, Detectors, Likeness, Projection
 from bioprof_model.openset.fusion import Fusion
 from bioprof_model.openset.gate import Gate
 from bioprof_model.openset.head import Head
 from bioprof_model.openset.rule import Rule
 
 FORMAT = 2
-_SINCE_FORMAT_2 = ("by_view", "precision")
+_SINCE_FORMAT_2 = ("precision", "scientific_names")
 MANIFEST, ARRAYS = "bundle.json", "arrays.safetensors"
 STARTER = Path(__file__).with_name("starter")
 
@@ -38,35 +41,45 @@ class Bundle:
     labels: tuple[str, ...]
     encoder: str
     embedding_id: str
-    rule: Rule
+    rule: Detectors | Rule
+    """A `Rule` judges whole windows: it is the published method's, or from format 1."""
     gate: Gate
-    memory: Examples
+    memory: Labelled | Examples
     """A capped sample of the training and outlier rows, so that it can be taught more without their audio."""
     calibration: Floats
     """Percentiles 0 to 100 of the knownness of held-out known rows."""
     ranges: Floats | None
     """The encoder's activation ranges on training clips, for 8-bit arithmetic."""
     training: dict[str, Any]
-    by_view: bool = False
-    """Whether each view may name a class of its own. If not, a window has one class at most, as published."""
     precision: Coarsest = "16-bit"
     """The coarsest that passed the trainer's check."""
+    scientific_names: Sequence[str | None] = ()
+    """By class, for a bundle of detectors."""
 
     @cached_property
     def id(self) -> str:
         return self._serialised[0]["id"]
 
-    @cached_property
-    def calling_classes(self) -> Bools:
-        """By class: whether its sounds stand out from their noise, as birds do and rain doesn't."""
-        own = self.memory[~self.memory.varied]
-        return np.array([2 * own.calling[own.names == name].sum() >= (own.names == name).sum() for name in self.labels])
+    @property
+    def thresholds(self) -> Floats:
+        """By class: the knownness at which it is detected."""
+        if isinstance(self.rule, Detectors):
+            return self.rule.calibration.thresholds
+        return np.full(len(self.labels), self.rule.threshold)
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.gate.deviation)
+
+    @property
+    def species(self) -> Ints:
+        """By class: the number of the encoder's own species that its detector starts from, or -1."""
+        return self.rule.calibration.species if isinstance(self.rule, Detectors) else np.full(len(self.labels), -1)
 
     @cached_property
-    def background_examples(self) -> tuple[Floats, Bools, Floats]:
-        """Their directions from the centre of all examples, whether something stands out in each, and that centre."""
-        own, centre = self.memory[self.memory.is_background], self.memory.embeddings.mean(0)
-        return unit(own.embeddings - centre), own.calling, centre
+    def seasonal_species(self) -> Ints:
+        """Those of `species` whose logits follow their likelihood at a recording's place and week."""
+        return self.species[self.rule.calibration.follows_range if isinstance(self.rule, Detectors) else []]
 
     def open_encoder(self, spec: str | None = None) -> Encoder:
         """The encoder that it was trained with. `spec` says where the same weights are on this machine."""
@@ -108,14 +121,23 @@ class Bundle:
         def section(name: str) -> dict[str, NDArray[Any]]:
             return {key.partition(".")[2]: value for key, value in arrays.items() if key.startswith(f"{name}.")}
 
-        labels, memory = tuple(manifest["labels"]), Examples.unpack(section("memory"), manifest["memory"])
-        judge = Judge(Head(**section("head")))
-        if len(labels) != len(judge.head.parameters):
-            raise ValueError("the labels don't match the head")
-        if section("space"):
-            space, spread = Space(**section("space")), Spread(**section("spread"))
-            judge = Judge(judge.head, space, spread, memory.embeddings, memory.labels(labels))
-        rule = Rule(judge, tuple(manifest["cues"]), Fusion(**section("fusion")), float(manifest["threshold"]))
+        labels = tuple(manifest["labels"])
+        rule: Detectors | Rule
+        memory: Labelled | Examples
+        if section("projection"):
+            memory = Labelled.unpack(section("memory"), manifest["memory"])
+            parts = Projection(**section("projection")), Likeness(**section("likeness"))
+            rule = Detectors(*parts, Calibration(**section("detectors")))
+            count = len(rule.calibration.thresholds)
+        else:
+            memory, judge = Examples.unpack(section("memory"), manifest["memory"]), Judge(Head(**section("head")))
+            if section("space"):
+                space, spread = Space(**section("space")), Spread(**section("spread"))
+                judge = Judge(judge.head, space, spread, memory.embeddings, memory.labels(labels))
+            rule = Rule(judge, tuple(manifest["cues"]), Fusion(**section("fusion")), float(manifest["threshold"]))
+            count = len(judge.head.parameters)
+        if len(labels) != count:
+            raise ValueError("the labels don't match the arrays")
         return cls(
             labels=labels,
             encoder=manifest["encoder"],
@@ -131,9 +153,14 @@ class Bundle:
 
     @cached_property
     def _serialised(self) -> tuple[dict[str, Any], bytes]:
-        judge, (packed, texts) = self.rule.judge, self.memory.pack()
+        rule, (packed, texts) = self.rule, self.memory.pack()
         arrays = {f"memory.{name}": value for name, value in packed.items()} | {"calibration": self.calibration}
-        parts = {"head": judge.head, "space": judge.space, "spread": judge.spread, "fusion": self.rule.fusion}
+        parts: dict[str, Any]
+        if isinstance(rule, Detectors):
+            parts = {"projection": rule.projection, "likeness": rule.likeness, "detectors": rule.calibration}
+        else:
+            judge = rule.judge
+            parts = {"head": judge.head, "space": judge.space, "spread": judge.spread, "fusion": rule.fusion}
         for name, part in (parts | {"gate": self.gate}).items():
             arrays |= {f"{name}.{field.name}": getattr(part, field.name) for field in fields(part)} if part else {}
         if self.ranges is not None:
@@ -144,8 +171,7 @@ class Bundle:
             "labels": list(self.labels),
             "encoder": self.encoder,
             "embedding_id": self.embedding_id,
-            "cues": list(self.rule.cues),
-            "threshold": self.rule.threshold,
+            **({"cues": list(rule.cues), "threshold": rule.threshold} if isinstance(rule, Rule) else {}),
             **{name: getattr(self, name) for name in _SINCE_FORMAT_2},
             "training": self.training,
             "arrays_sha256": hashlib.sha256(data).hexdigest(),
@@ -161,6 +187,6 @@ def located(folder: Path) -> Path:
 
 def _identify(manifest: dict[str, Any]) -> str:
     """Covers all that decides a verdict."""
-    parts = [manifest[name] for name in ("labels", "embedding_id", "cues", "threshold", "arrays_sha256")]
+    parts = [manifest.get(name) for name in ("labels", "embedding_id", "cues", "threshold", "arrays_sha256")]
     parts += [manifest[name] for name in _SINCE_FORMAT_2 if manifest["format"] > 1]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]

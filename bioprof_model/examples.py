@@ -1,13 +1,14 @@
-"""Labelled embeddings: what the trainer learns from, and what a bundle remembers."""
+"""Whole windows with one label each: what the published method learns from, and what its bundles remember."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bioprof_model.arrays import Bools, Floats, Ints
+from bioprof_model.arrays import Bools, Floats, Ints, unit
 from bioprof_model.audio.profile import is_steady
 from bioprof_model.labels import BACKGROUND
 
@@ -37,10 +38,6 @@ class Examples:
     def __getitem__(self, rows: Bools | Ints) -> "Examples":
         return Examples(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    @classmethod
-    def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
-
     @property
     def unknown_names(self) -> list[str]:
         return np.unique(self.names[~self.known]).tolist()
@@ -48,6 +45,18 @@ class Examples:
     @property
     def is_background(self) -> Bools:
         return self.known & (self.names == BACKGROUND)
+
+    @cached_property
+    def calling_labels(self) -> dict[str, bool]:
+        """Whether each one's sounds stand out from their noise, as birds do and rain doesn't."""
+        own = self[~self.varied]
+        return {name: bool(own.calling[own.names == name].mean() >= 0.5) for name in np.unique(own.names).tolist()}
+
+    @cached_property
+    def background(self) -> tuple[Floats, Bools, Floats]:
+        """Those rows' directions from the centre of all, whether something stands out in each, and that centre."""
+        own, centre = self[self.is_background], self.embeddings.mean(0)
+        return unit(own.embeddings - centre), own.calling, centre
 
     def labels(self, classes: Sequence[str]) -> Ints:
         """A known row's place in `classes`; -1 - n for a row of `unknown_names[n]`."""
@@ -86,7 +95,3 @@ class Examples:
         profiles, known, varied = arrays["profiles"], arrays["known"], arrays["varied"]
         calling = arrays.get("calling", ~is_steady(profiles))  # bundle format 1 has only the profiles to tell by
         return cls(embeddings, profiles, names, known, recordings, varied, no_clip, no_offset, calling)
-
-    def relative_to(self, classes: Sequence[str]) -> "Examples":
-        """Known or not as a model of these classes sees it."""
-        return replace(self, known=np.isin(self.names, classes))

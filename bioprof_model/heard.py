@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bioprof_model.arrays import Floats, signed_root
-from bioprof_model.audio import profile, salience
+from bioprof_model.audio import WINDOW_S, profile, salience
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.runtime import Encoded
@@ -74,6 +74,20 @@ class Heard:
             logits = np.take_along_axis(encoded.logits, best[:, None, None], 3)
             records["species"], records["peak_logits"], records["plain_logits"] = best, logits[:, 0], logits[:, 1]
         return cls(layout, records)
+
+    @classmethod
+    def blank(cls, layout: Layout, windows: int) -> "Heard":
+        return cls(layout, np.zeros(windows, _record(layout)))
+
+    @classmethod
+    def silent(cls, encoder: Encoder, dimensions: int) -> "Heard":
+        """One window of nothing, to try a model on."""
+        views = len(encoder.views_s)
+        heard = cls.blank(
+            Layout(views + (not encoder.whole_is_mean), views, dimensions, min(_SPECIES_KEPT, encoder.species)), 1
+        )
+        heard.records["duration_s"] = WINDOW_S
+        return heard
 
     @classmethod
     def from_bytes(cls, layout: Layout, data: bytes) -> "Heard":

@@ -25,3 +25,11 @@ def label_folder(label: str) -> str:
 def folder_label(folder: Path) -> str:
     own = folder / LABEL_FILE
     return tidy_label(own.read_text("utf-8-sig") if own.is_file() else unquote(printable(folder.name)))
+
+
+def folder_labels(folder: Path) -> list[tuple[str, bool]]:
+    """As BirdNET-Analyzer reads a name: `a,b` is both, and `-a` is not a. Each label, and whether it is present."""
+    if (folder / LABEL_FILE).is_file():
+        return [(folder_label(folder), True)]
+    parts = [part.strip() for part in printable(folder.name).split(",") if part.strip("- ")] or [folder.name]
+    return [(tidy_label(unquote(part.removeprefix("-") or part)), not part.startswith("-")) for part in parts]

@@ -1,20 +1,28 @@
 """All that a decision depends on besides what was heard: a trained bundle, BirdNET's own classifier, or both."""
 
-from dataclasses import dataclass
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
-from bioprof_model.arrays import Floats
+import numpy as np
+
+from bioprof_model.arrays import Bools, Floats, logit
 from bioprof_model.bundle import Bundle
 from bioprof_model.encoders import BirdNET, Encoder, open_encoder
 from bioprof_model.encoders.devices import open_runtime
 from bioprof_model.encoders.runtime import Device, Precision, Runtime
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.species.expected import Expected, Place, Ranges
+from bioprof_model.species.lists import find_species
 from bioprof_model.species.names import Names, read_names
 
 UNTRAINED = "birdnet-2.4"
 """Stands for a bundle's id where there is no bundle."""
+MIN_SCORE = 0.25
+"""For BirdNET's species."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,9 @@ class Model:
     """Of the encoder's own classes. Without `ranges`, they serve only as suggestions."""
     ranges: Ranges | None = None
     min_score: float | None = None
-    """In place of the bundle's threshold and the default one for species."""
+    """In place of the bundle's thresholds and the default one for species."""
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """The lowest score of single classes or species, by any of their names. These come before `min_score`."""
 
     @classmethod
     def open(
@@ -37,6 +47,7 @@ class Model:
         species: Path | None = None,
         language: str | None = None,
         min_score: float | None = None,
+        thresholds: Mapping[str, float] | None = None,
     ) -> "Model":
         """With a place or a list of `species`, BirdNET names species, and the bundle may be None."""
         names_species, flag = has_place or species is not None, "--at" if has_place else "--species"
@@ -56,11 +67,66 @@ class Model:
                 f"{opened.weights.parent} lacks BirdNET's labels; put them there, or use --encoder birdnet"
             )
         ranges = Ranges(opened.weights, names, species) if names and names_species else None
-        return cls(opened, bundle, names, ranges, min_score)
+        model = cls(opened, bundle, names, ranges, min_score, thresholds or {})
+        model._check_thresholds()
+        return model
+
+    @classmethod
+    def of(cls, encoder: Encoder, bundle: Bundle | None = None) -> "Model":
+        """With the names of the encoder's species, and no place."""
+        return cls(encoder, bundle, read_names(encoder.weights, None) if isinstance(encoder, BirdNET) else None)
 
     @property
     def id(self) -> str:
         return self.bundle.id if self.bundle else UNTRAINED
+
+    @property
+    def names_species(self) -> bool:
+        """Whether the encoder's own classifier takes part, by itself or as the start of a trained class."""
+        return bool(self.ranges or (self.bundle and any(self.bundle.scientific_names)))
+
+    @cached_property
+    def is_trained(self) -> Bools:
+        """By the encoder's own classes: whether the bundle has a detector for it."""
+        return np.isin(np.arange(self.encoder.species), self.bundle.species if self.bundle else [])
+
+    @cached_property
+    def class_thresholds(self) -> Floats:
+        """Logits, by the bundle's classes."""
+        assert self.bundle is not None
+        thresholds = self.bundle.thresholds.copy()
+        if self.min_score:
+            thresholds[:] = logit(self.min_score)
+        for name, score in self.thresholds.items():
+            thresholds[self.classes_called(name)] = logit(score)
+        return thresholds
+
+    @cached_property
+    def species_thresholds(self) -> Floats:
+        """Logits, by the encoder's own classes."""
+        thresholds = np.full(self.encoder.species, logit(self.min_score or MIN_SCORE))
+        for name, score in self.thresholds.items():
+            if (number := self.species_called(name)) >= 0:
+                thresholds[number] = logit(score)
+        return thresholds
+
+    def species_called(self, name: str) -> int:
+        """Its number among the encoder's own classes, or -1."""
+        return find_species([name], self.encoder.weights, self.names.language)[0] if self.names else -1
+
+    def classes_called(self, name: str) -> list[int]:
+        """The bundle's classes that have this label, or are the species of this name."""
+        labels, number = self.bundle.labels if self.bundle else (), self.species_called(name)
+        is_same = self.bundle.species == number if self.bundle and number >= 0 else [False] * len(labels)
+        return [n for n, label in enumerate(labels) if label.casefold() == name.casefold() or is_same[n]]
+
+    def _check_thresholds(self) -> None:
+        for name in self.thresholds:
+            if not self.classes_called(name) and self.species_called(name) < 0:
+                known = [*(self.bundle.labels if self.bundle else ()), *(self.names.labels if self.names else ())]
+                close = difflib.get_close_matches(name, known, 1)
+                cure = f"did you mean '{close[0]}'?" if close else "remove it"
+                raise UsageError(f"`thresholds` names '{name}', which is no class or species of this model; {cure}")
 
     def expected(self, place: Place | None, day: date | None) -> Expected | None:
         return self.ranges.expected(place, day) if self.ranges else None

@@ -1,7 +1,7 @@
 """The Python API: files and arrays in, verdicts out."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import pairwise
 from pathlib import Path
@@ -42,12 +42,13 @@ class Scorer:
         species: str | Path | None = None,
         language: str | None = None,
         min_score: float | None = None,
+        thresholds: Mapping[str, float] | None = None,
     ) -> "Scorer":
         """Load a bundle, BirdNET's species for a place or a list, or both. With none of those, the starter."""
         if workers is not None and workers < 1:
             raise UsageError("`workers` must be at least 1; leave it out to use every core")
-        if min_score is not None and not 0 < min_score < 1:
-            raise UsageError("`min_score` must lie between 0 and 1")
+        if not all(score is None or 0 < score < 1 for score in (min_score, *(thresholds or {}).values())):
+            raise UsageError("`min_score` and `thresholds` must lie between 0 and 1")
         try:
             place = None if at is None else parse_place(at)
         except ValueError as error:
@@ -60,6 +61,7 @@ class Scorer:
             species=Path(species) if species else None,
             language=language,
             min_score=min_score,
+            thresholds=thresholds,
         )
         return cls(model, model.open_runtime(device, precision, workers), place)
 

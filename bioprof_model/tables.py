@@ -1,4 +1,4 @@
-"""Writing tables that are safe to open in a spreadsheet."""
+"""Writing tables that are safe to open in a spreadsheet, and counts in words."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -18,3 +18,7 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[Any]]
     writer = csv.writer(file)
     writer.writerow(map(as_text, header))
     writer.writerows(map(as_text, row) for row in rows)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -24,6 +24,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import running
 from bioprof_daemon.review import labels
 from bioprof_daemon.store.database import Database
+from bioprof_model.training.clip import clips_of
+from bioprof_model.training.corpus import read_corpus
 from inputs import made_up_clip
 
 ROOT = Path(__file__).parents[1]
@@ -78,6 +80,14 @@ def label(state, events, name, who=""):
     """As the review page does it."""
     with closing(Database(state)) as db:
         labels.label_clips(db, events, name, who)
+
+
+def clips_in(folder):
+    return clips_of(read_corpus(folder).files)
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def wait_for(condition, timeout_s=40):

@@ -10,12 +10,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bioprof_model.training.corpus import read_site
 from support import (
     NAME,
     RATE,
     calls,
     chunk,
+    clips_in,
     dated,
     exported,
     label,
@@ -167,7 +167,7 @@ def test_long_and_accented_names_are_exported_in_any_locale(tmp_path, inbox, sta
     plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     for kind in ("clips", "raven", "audacity"):
         run("bioprof", "export", "--state-dir", state, "--format", kind, "--out", tmp_path / kind, env=plain)
-    assert sorted(clip.label for clip in read_site(tmp_path / "clips")) == sorted(names)
+    assert sorted(clip.label for clip in clips_in(tmp_path / "clips")) == sorted(names)
     assert "Grünspecht" in next((tmp_path / "raven").rglob("*.txt")).read_text()
     assert run("bioprof", "export", "--state-dir", state, "--label", names[2], env=plain).stdout.count(names[2]) == 2
     assert "1 files done" in run("bioprof", "status", "--state-dir", state, env=plain).stdout

@@ -11,9 +11,9 @@ from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.decoders import Decoders
 from bioprof_model.encoders import open_encoder
 from bioprof_model.training.cache import EmbeddingCache
-from bioprof_model.training.corpus import read_site
+from bioprof_model.training.corpus import read_corpus
 from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.extras import altered_copies
+from bioprof_model.training.labelling import altered_copies, windows_of
 from support import RATE, calls, query, stored, wait_for, write
 
 PRETEND = "import os; os.sched_getaffinity = lambda _: range({})"
@@ -96,13 +96,15 @@ def test_many_files_score_as_each_does_alone(inbox, bundle, pretend, cores):
 def test_the_trainer_embeds_what_it_does_on_a_small_machine(tmp_path, tiny_encoder, pretend):
     for number in range(6):
         write(tmp_path / f"site/known/a/{number}.flac", calls(*[number] * (1 + number % 3), take=7000))
-    clips, results = read_site(tmp_path / "site"), []
+    files, results = read_corpus(tmp_path / "site").files, []
     for cores in (2, 8):
         pretend(cores)
         embedder = Embedder(open_encoder(tiny_encoder), "cpu")
         embedder.cache = EmbeddingCache(f"{tmp_path.name}-{os.getpid()}-{cores}")
-        plain = embedder.embed(clips)
-        results.append(np.concatenate([plain.embeddings, altered_copies(embedder, clips, plain).embeddings]))
+        (plain,) = windows_of(embedder, files)
+        results.append(
+            np.concatenate([own.heard.embeddings for own in (plain, *altered_copies(embedder, files, plain))])
+        )
     np.testing.assert_array_equal(*results)
 
 

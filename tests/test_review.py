@@ -24,9 +24,8 @@ from bioprof_model import Scorer, Unknown, Verdict
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.windows import Window
 from bioprof_model.heard import Layout
-from bioprof_model.training.corpus import read_site
 from clips import find, load, load_all
-from support import BIN, NAME, RATE, calls, echoes, get, once, query, run, write
+from support import BIN, NAME, RATE, calls, clips_in, echoes, get, once, query, run, write
 
 
 @pytest.fixture
@@ -98,7 +97,7 @@ def test_labelled_clips_export_in_the_trainers_layout(tmp_path, db):
     labels.label_clips(db, [6], "")
     labels.label_clips(db, [8], "Unknown")
     run("bioprof", "export", "--state-dir", db.state_dir, "--format", "clips", "--out", tmp_path / "out")
-    assert Counter((clip.label, clip.known) for clip in read_site(tmp_path / "out")) == {
+    assert Counter((clip.label, clip.known) for clip in clips_in(tmp_path / "out")) == {
         ("../Owl: hoot", True): 5,
         ("unknown", False): 1,
     }

@@ -20,8 +20,7 @@ from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_daemon.web import create_app
 from bioprof_model import Bundle, Scorer
 from bioprof_model.files import sole_writer
-from bioprof_model.training.corpus import read_site
-from support import NAME, calls, dated, echoes, exported, label, once, query, reanalyse, run, stored, write
+from support import NAME, calls, clips_in, dated, echoes, exported, label, once, query, reanalyse, run, stored, write
 
 OWLS = [(8.0 * n, "owl") for n in range(6)]
 
@@ -92,7 +91,7 @@ def test_labels_and_their_audio_come_back_by_themselves(tmp_path, original, stat
     assert len(exported(state)) == 12
     assert {path: path.read_bytes() for path in clips} == clips
     run("bioprof", "export", "--state-dir", state, "--format", "clips", "--out", tmp_path / "out")
-    assert len(read_site(tmp_path / "out")) == 6
+    assert len(clips_in(tmp_path / "out")) == 6
 
 
 def test_damage_to_one_table_leaves_the_rest_and_the_lesson(original, state, bundle):
@@ -152,7 +151,7 @@ def test_a_bad_clip_is_skipped_by_name(tmp_path, state, harm):
         clip.write_bytes(harm(data))
     assert clip.name in run("bioprof", "teach", "--state-dir", state).stderr
     assert clip.name in run("bioprof", "export", "--state-dir", state, "--format", "clips", "-o", tmp_path / "o").stderr
-    assert (len(read_site(tmp_path / "o")), reviews(state)) == (5, OWLS)
+    assert (len(clips_in(tmp_path / "o")), reviews(state)) == (5, OWLS)
 
 
 def test_the_bundle_before_a_damaged_lesson_is_served(original, state, bundle):

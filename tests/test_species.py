@@ -182,12 +182,8 @@ def test_a_trained_birdnet_bundle_and_species_work_together(audio, bird_bundle):
         ("White-eyed Vireo", "Vireo griseus"),
     }
     labels = tuple("vireo griseus" if label == "WEVI" else label for label in scorer.bundle.labels)
-    memory = replace(
-        scorer.bundle.memory, names=np.char.replace(scorer.bundle.memory.names.astype("U20"), "WEVI", "vireo griseus")
-    )
-    (vireo,) = Scorer.load(replace(scorer.bundle, labels=labels, memory=memory), at="39.0,-77.0").score_file(
-        find(audio / "two-sites/S2/knownS2/WEVI")[0]
-    )
+    renamed = Scorer(replace(scorer.model, bundle=replace(scorer.bundle, labels=labels)), scorer.runtime, (39, -77))
+    (vireo,) = renamed.score_file(find(audio / "two-sites/S2/knownS2/WEVI")[0])
     assert [own.label for own in vireo.detections if "vireo" in own.label.lower()] == ["White-eyed Vireo"]
 
 

@@ -1,6 +1,5 @@
 """bioprof-train, from the command line."""
 
-import csv
 import json
 import os
 import random
@@ -17,21 +16,19 @@ from bioprof_model import Bundle, Scorer
 from bioprof_model.audio import synthetic
 from bioprof_model.bundle import Coarsest
 from bioprof_model.encoders import open_encoder
-from bioprof_model.training import cli, precision, published
+from bioprof_model.labelled import Labelled
+from bioprof_model.model import Model
+from bioprof_model.training import assemble, cli, labelling, precision, published
 from bioprof_model.training.clip import Clip
-from bioprof_model.training.corpus import read_site
+from bioprof_model.training.corpus import read_corpus
 from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.fit import fit_robust
-from bioprof_model.training.folds import assign_folds
+from bioprof_model.training.folds import Folds
+from bioprof_model.training.labelling import windows_of
 from inputs import made_up_clip
-from support import RATE, calls, run, write
+from support import RATE, calls, clips_in, run, table, write
 
 REPORTS = """manifest metrics fusion_params val_predictions test_predictions known_class_report unknown_class_report
              known_confusion_matrix unknown_to_known_matrix""".split()  # noqa: SIM905 (shorter than a list)
-
-
-def table(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 @pytest.fixture
@@ -89,14 +86,14 @@ def test_the_published_splits():
 def test_folds_keep_recordings_and_unknown_labels_whole(site, tiny_encoder):
     for path in site.glob("known/*/*"):
         path.rename(path.with_name(f"day{int(path.stem.split('x')[1][:-2]) % 6}_{path.stem.replace('_', '')}.wav"))
-    examples = Embedder(open_encoder(tiny_encoder)).embed(read_site(site))
-    folds, units = (
-        assign_folds(examples, np.random.default_rng(0)),
-        np.where(examples.known, examples.recordings, examples.names),
-    )
+    windows = Labelled.join(list(windows_of(Embedder(open_encoder(tiny_encoder)), read_corpus(site).files)))
+    classes = [f"species{number}" for number in range(4)]
+    folds = Folds.assign(windows, classes, np.random.default_rng(0)).of(windows)
+    names = np.array(windows.labels)[windows.holds(windows.labels).argmax(1)]
+    units = np.where(np.isin(names, classes), windows.recordings, names)
     assert len(set(units)) == 6 + 4
     assert all(len(set(folds[units == unit])) == 1 for unit in units)
-    assert all(len(set(folds[examples.names == name])) == 4 for name in examples.names[examples.known])
+    assert all(len(set(folds[names == name])) == 4 for name in classes)
 
 
 def test_nothing_is_overwritten_unasked(tmp_path, site, train, capsys):
@@ -133,7 +130,6 @@ def test_five_clips_a_class_are_enough(tmp_path, site, train, classes, unknown):
     ("spoil", "named"),
     [
         (lambda known: (known / "owl").mkdir(), "owl"),
-        (lambda known: write(known / "owl/a.wav", calls(9)), "'owl' has 1 clips"),
         (lambda known: (known / "species0/bad.wav").write_text("text"), "bad.wav"),
         (lambda known: shutil.copy(next(known.glob("species1/*")), known / "species0/twin.wav"), "twin.wav"),
         (lambda known: write(known / "Species0/a.wav", calls(9)), "differ only in case"),
@@ -147,9 +143,55 @@ def test_a_fault_in_the_data_is_named(tmp_path, site, train, capsys, spoil, name
     assert not (tmp_path / "out").exists()
 
 
+def test_a_rare_label_is_reported_and_set_aside(tmp_path, site, train, caplog):
+    write(site / "known/owl/a.wav", calls(9))
+    assert train("--data", site) == 0
+    assert "'owl' (1)" in caplog.text
+    assert "owl" not in Bundle.load(tmp_path / "out").labels
+
+
+def test_one_unknown_clip_does_not_switch_off_what_stands_in_for_unknowns(tmp_path, site, train, capsys):
+    shutil.rmtree(site / "unknown")
+    assert train("--data", site, out="without") == 0
+    write(site / "unknown/owl/a.wav", calls(9))
+    assert train("--data", site) == 0
+    assert "rejected" not in capsys.readouterr().out
+    strangers = calls(*range(300, 320))
+    without, with_one = (
+        [v.kind for v in Scorer.load(tmp_path / out).score_array(strangers, RATE)] for out in ("without", "out")
+    )
+    assert with_one.count("unknown") >= max(15, without.count("unknown") - 1)
+    weights = {row["cue"]: float(row["weight"]) for row in table(tmp_path / "out/reports/fusion_params.csv")}
+    assert min(weight for cue, weight in weights.items() if not cue.endswith("bias")) >= 0
+
+
+def test_clips_of_two_recordings_give_no_figure(tmp_path, site, train, capsys):
+    for number, path in enumerate(sorted(site.glob("known/*/*"))):
+        path.rename(path.with_name(f"XC100{number % 2}_{number}.wav"))
+    assert train("--data", site) == 0
+    summary = capsys.readouterr().out
+    assert "can't tell yet" in summary
+    assert "100" not in summary.partition("Report:")[0]
+    assert Bundle.load(tmp_path / "out").training["validation"] == {}
+
+
+def test_a_bundle_that_fails_on_its_own_audio_is_not_saved(tmp_path, site, train, capsys, monkeypatch):
+    def inverted(*arguments):
+        fit = fit_robust(*arguments)
+        calibration = replace(own := fit.detectors.calibration, class_weights=-own.class_weights)
+        return replace(fit, detectors=replace(fit.detectors, calibration=calibration))
+
+    fit_robust = assemble.fit_robust
+    monkeypatch.setattr(assemble, "fit_robust", inverted)
+    assert train("--data", site) == 1
+    assert "fails on its own training audio" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_long_clip_is_used_whole(site, tiny_encoder):
     path = write(site / "known/species0/long.wav", calls(0, 0, 0)[: 20 * RATE])
-    assert Embedder(open_encoder(tiny_encoder)).embed([Clip(path, "a", True)]).offsets_s.tolist() == [0, 8, 16]
+    (windows,) = windows_of(Embedder(open_encoder(tiny_encoder)), [Clip(path, "a", True).as_file()])
+    assert windows.heard.records["offset_s"].tolist() == [0, 8, 16]
 
 
 def test_length_does_not_give_the_class_away(tmp_path, site, train):
@@ -208,7 +250,7 @@ def test_the_report_stands_alone_and_keeps_labels_as_text(tmp_path, site, train,
     assert len(requests) == 1
     assert label in page.inner_text("body")
     assert "misfiled_0.wav" in page.locator("td.file").first.inner_text()
-    assert page.locator("svg").count() == 3
+    assert page.locator("svg").count() == 3 + 4
     assert table(tmp_path / "out/reports/known_class_report.csv")[0]["label"] == f"'{label}"
 
 
@@ -230,22 +272,24 @@ def test_evaluating_clips_of_one_side_says_so(tmp_path, corpus, bundle, side, sa
 
 
 def test_a_precision_is_kept_only_if_it_costs_under_half_a_point(corpus, tiny_encoder, monkeypatch):
-    clips, embedder = read_site(corpus / "S1"), Embedder(open_encoder(tiny_encoder))
-    examples = embedder.embed(clips)
-    fit = fit_robust(examples, sorted(set(examples.names[examples.known])), 0)
-    exact, rng = examples.embeddings, np.random.default_rng(0)
+    clips, embedder = clips_in(corpus / "S1"), Embedder(open_encoder(tiny_encoder))
+    files, model = [clip.as_file() for clip in clips], Model.of(embedder.encoder)
+    windows = Labelled.join(list(windows_of(embedder, files)))
+    everything = Labelled.join([windows, labelling.made_up(embedder, files, windows, True)])
+    fit = assemble.train_detectors(everything, [f"species{number}" for number in range(4)], model)[1]
+    checked, exact, rng = (fit.detectors, fit.margins), windows.heard.embeddings, np.random.default_rng(0)
     slight, gross = (exact + rng.normal(0, share * exact.std(0), exact.shape) for share in (0.001, 1))
-    assert precision.cost(fit, slight, exact) < precision.MAX_COST < precision.cost(fit, gross, exact)
+    assert precision.cost(*checked, slight, exact) < precision.MAX_COST < precision.cost(*checked, gross, exact)
 
     def runtime(encoder, device, wanted, ranges):
         name = "int8" if ranges is not None else "bfloat16" if wanted == "auto" else wanted
         rows = exact + rng.normal(0, errors.get(name, 0) * exact.std(0), exact.shape)
-        hear = lambda windows: SimpleNamespace(embeddings=rows[: len(windows), None])  # noqa: E731 (a stub)
+        hear = lambda windows: SimpleNamespace(embeddings=rows[: len(windows)])  # noqa: E731 (a stub)
         return SimpleNamespace(device=f"stub {errors}", precision=name, hear=hear)
 
     monkeypatch.setattr(precision, "open_runtime", runtime)
     for errors, kept in (({}, "8-bit"), ({"int8": 1}, "16-bit"), ({"bfloat16": 1}, "float32")):  # noqa: B007 (the stub reads it)
-        assert precision.check_precisions(embedder, clips, fit, np.ones((3, 1)))[0] == kept
+        assert precision.check_precisions(embedder, clips, *checked, np.ones((3, 1)))[0] == kept
 
 
 def test_a_bundle_is_served_no_coarser_than_passed_its_check(bundle):

@@ -9,5 +9,5 @@ MAX_CHANNELS = 64
 MAX_DURATION_S = 31 * 24 * 3600
 
 WAV_SUFFIXES = frozenset({".wav", ".rf64"})
-SUFFIXES = WAV_SUFFIXES | {".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a"}
+SUFFIXES = WAV_SUFFIXES | {".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aif", ".aiff"}
 PROPRIETARY_SUFFIXES = frozenset({".w4v", ".wac"})

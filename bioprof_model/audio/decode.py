@@ -11,7 +11,7 @@ from bioprof_model.audio.wav import Wav
 from bioprof_model.errors import AudioError
 
 # Naming the containers keeps FFmpeg from opening a playlist in disguise, which could point anywhere.
-_FFMPEG_OPTIONS = {"format_whitelist": "wav,flac,mp3,ogg,mov,aac", "protocol_whitelist": "file"}
+_FFMPEG_OPTIONS = {"format_whitelist": "wav,flac,mp3,ogg,mov,aac,aiff", "protocol_whitelist": "file"}
 
 
 @contextmanager

@@ -8,15 +8,25 @@ import numpy as np
 from bioprof_model.arrays import Bools, Floats, sigmoid
 from bioprof_model.audio import profile
 from bioprof_model.decision.classes import Classes, judge_classes
-from bioprof_model.decision.species import CONTEXT_S, Species, Suggestion, judge_species, suggest
+from bioprof_model.decision.species import (
+    CONTEXT_S,
+    Species,
+    Suggestion,
+    context_logits,
+    judge_species,
+    suggest,
+    with_range,
+)
 from bioprof_model.decision.verdict import Detection, Unknown, Verdict
 from bioprof_model.decision.views import Claim, Views
 from bioprof_model.heard import Heard
+from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
 
-VERSION = 1
+VERSION = 2
 """Raise it when a change here alters any decision, so that `bioprof reanalyse` decides again."""
+_NO_CHANCE = -20.0
 
 
 class Stretch(NamedTuple):
@@ -27,6 +37,8 @@ class Stretch(NamedTuple):
     """The windows that came just before, from `context_after`."""
     expected: Expected | None = None
     """The species to name. With None, only the bundle's classes are."""
+    context: Floats | None = None
+    """In place of `before`, for windows that have been taken out of their recordings: their `context_logits`."""
 
 
 def context_after(stretch: Stretch) -> Heard:
@@ -42,15 +54,28 @@ def decide(stretches: Sequence[Stretch], model: Model) -> list[Verdict]:
         return []
     heard = Heard.join([stretch.heard for stretch in stretches])
     views = Views(heard, model.encoder.views_s)
-    classes = judge_classes(heard, views, model.bundle, model.min_score) if model.bundle else None
+    contexts = [_context(stretch, model) for stretch in stretches]
     species: list[Species | None] = []
-    for own, before, expected in stretches:
+    for place, (own, _, expected, _) in enumerate(stretches):
         if expected and model.names:
             rows = views.own[len(species) : len(species) + len(own)]
-            species += judge_species(own, before, rows, model.names, expected, model.min_score)
+            species += judge_species(own, contexts[place], rows, expected, model)
+            if model.bundle and len(seasonal := model.bundle.seasonal_species):
+                contexts[place] = with_range(own, contexts[place], expected, seasonal)
         else:
             species += [None] * len(own)
+    bundle = model.bundle
+    classes = judge_classes(heard, np.concatenate(contexts), views, bundle, model.class_thresholds) if bundle else None
     return [_Window(heard, views, row, classes, named, model).verdict() for row, named in enumerate(species)]
+
+
+def _context(stretch: Stretch, model: Model) -> Floats:
+    if stretch.context is not None:
+        return stretch.context
+    heard = stretch.heard
+    return (
+        context_logits(heard, stretch.before) if model.names_species else np.zeros((len(heard), heard.layout.species))
+    )
 
 
 class _Window:
@@ -99,24 +124,26 @@ class _Window:
         views, row, classes = self._views, self._row, self._classes
         if not (classes.is_sound[row] if classes else views.stands_out[row]):
             return None
-        if not self._claims and not unexpected:
-            return next(own for own in (views.calling[row], views.own[row], ~views.own[row]) if own.any())
-        explained = np.zeros_like(views.calling[row])
-        for within in [own.views for own in self._claims if own.explains_calls] + [own.views for own in unexpected]:
+        if self._claims or unexpected:
+            left = views.left_over(self._explained(self._claims, unexpected), row)
+        else:
+            left = views.sounding[row]
+        if classes:  # a bundle has never met the species that only BirdNET names, so its surprise at them is no news
+            named = self._explained(self._species.claims, unexpected) if self._species else np.zeros_like(left)
+            left = (left & classes.is_strange[row]) | (classes.is_novel[row] & ~named)
+        return left if left.any() else None
+
+    def _explained(self, claims: list[Claim], unexpected: list[Suggestion]) -> Bools:
+        explained = np.zeros_like(self._views.calling[self._row])
+        for within in [own.views for own in claims if own.explains_calls] + [own.views for own in unexpected]:
             explained |= within
         if self._species:  # a bird that is named in one view accounts for another in which it is the likeliest
-            labels = {claim.label for claim in self._claims}
+            labels = {claim.label for claim in claims}
             explained |= np.array([nearest in labels for nearest in self._species.nearest])
-        if classes and self._claims:
-            explained |= (classes.view_knownness[row] >= classes.threshold) & any(
-                claim.explains_calls for claim in self._claims
-            )
-        left = views.calls[row] & ~views.steps[row, explained].any(0)
-        holding = views.steps[row][:, left].any(1)
-        return holding if holding.any() else None
+        return explained
 
     def _unknown(self, views: Bools, suggestion: Suggestion | None) -> Unknown:
-        # A bundle judges a window as a whole, so with nothing else in it, its unknown is the whole window.
+        # With nothing else in it, a bundle's unknown is the whole window.
         is_whole = not self._species and not self._claims
         extent = (self._offset_s, float(self._record["duration_s"])) if is_whole else self._extent(views)
         nearest, knownness, threshold = self._nearest(None if is_whole else views)
@@ -124,17 +151,19 @@ class _Window:
         return Unknown(nearest, knownness, threshold, *extent, self._embedding(views), *(suggestion or ())[:3])
 
     def _nearest(self, views: Bools | None) -> tuple[str, float, float]:
-        """The most similar class for some views or the whole window, with its knownness and threshold."""
+        """For some views or the whole window, the class that came closest: its label, knownness and threshold."""
         if species := self._species:
             among = range(len(species.nearest)) if views is None else np.flatnonzero(views)
             view = max(among, key=species.knownness.__getitem__)
-            return species.nearest[view], species.knownness[view], species.threshold
-        classes, row = self._classes, self._row
+            return species.nearest[view], species.knownness[view], species.thresholds[view]
+        classes, bundle = self._classes, self._model.bundle
         assert classes is not None
-        if views is not None and not np.isnan(scores := classes.view_knownness[row, views]).all():
-            view = np.flatnonzero(views)[np.nanargmin(scores)]
-            return classes.view_nearest[row][view], float(np.nanmin(scores)), classes.threshold
-        return classes.nearest[row], float(classes.knownness[row]), classes.threshold
+        assert bundle is not None
+        logits = classes.logits[self._row, slice(None) if views is None else views].max(0)
+        taken = {BACKGROUND, *(claim.label for claim in self._claims)}
+        number = int(np.argmax(logits - classes.thresholds - [1e6 * (label in taken) for label in bundle.labels]))
+        knownness = logits[number] if logits[number] > -np.inf else _NO_CHANCE
+        return bundle.labels[number], float(knownness), float(classes.thresholds[number])
 
     def _extent(self, views: Bools) -> tuple[float, float]:
         """The offset and duration from the first of these views to the last."""
@@ -143,7 +172,7 @@ class _Window:
 
     def _embedding(self, views: Bools) -> Floats:
         """The views' mean, with the most weight on those in which something stands out most."""
-        weights = (self._views.excess[self._row].max(1) + np.float32(1e-3)) * views
+        weights = (self._views.salience[self._row] + np.float32(1e-3)) * views
         return ((weights / weights.sum())[:, None] * self._embeddings[1:]).sum(0)
 
 

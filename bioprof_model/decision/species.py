@@ -8,21 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, logit, sigmoid
+from bioprof_model.arrays import Bools, Floats, Ints, logit, sigmoid, times
 from bioprof_model.audio import profile, salience
 from bioprof_model.decision.views import Claim
+from bioprof_model.encoders import Encoder
 from bioprof_model.heard import Heard
-from bioprof_model.species.expected import TYPICAL, Expected
+from bioprof_model.model import Model
+from bioprof_model.species.expected import LEAST, TYPICAL, Expected
 from bioprof_model.species.names import Names
 
 CONTEXT_S = 120
-MIN_SCORE = 0.25
 _SURE = 0.5
 """What plain BirdNET scores this highly is reported, whatever the context and the range say."""
 _SURE_IN_NOISE = 0.7
 """What a species needs where there is no trace of a call. BirdNET gives plain hiss 0.6, and context would add to it."""
 _WORTH_SUGGESTING = 0.1
 _NO_CHANCE = -20.0
+_PEAK_GAIN, _MOST_IF_NOT_KEPT = 0.5, -3.0
+"""How far a peak logit usually lies over the plain one, and the most that a species which isn't kept can have."""
+NO_SPECIES = -5.0
+"""Where the logit of a class that the encoder doesn't know starts from."""
 
 
 class Suggestion(NamedTuple):
@@ -41,37 +46,90 @@ class Species(NamedTuple):
     nearest: list[str]
     """By view: the likeliest species."""
     knownness: list[float]
-    threshold: float
+    thresholds: list[float]
 
 
-def judge_species(
-    heard: Heard, before: Heard | None, own: Bools, names: Names, expected: Expected, min_score: float | None
-) -> list[Species]:
-    """`heard` are windows of one recording, which follow `before`. Only the views in `own` can name anything."""
-    records, threshold = heard.records, float(logit(MIN_SCORE if min_score is None else min_score))
-    classes, plain = records["species"], records["plain_logits"].astype(float)
-    own = own[..., None] & (records["profile"][:, profile.LEVEL, None, None] >= profile.FLAT_DBFS)
-    is_featureless = (records["salience"].max(1) < salience.TRACE)[:, None] & names.is_species[classes]
-    own = own & (~is_featureless[:, None] | (plain >= logit(_SURE_IN_NOISE)))
-    likelihoods = expected.likelihoods[classes][:, None]
-    is_expected, is_sure = likelihoods > 0, (plain >= logit(_SURE)) & own
+class OwnLogits(NamedTuple):
+    """By window, view and kept species: what the classifier says, wherever the recording was made."""
+
+    blended: Floats
+    plain: Floats
+    counts: Bools
+    """Whether the view may name that species."""
+
+    @classmethod
+    def of(cls, heard: Heard, context: Floats, own: Bools, is_species: Bools | bool) -> "OwnLogits":
+        records, plain = heard.records, heard.records["plain_logits"].astype(float)
+        counts = own[..., None] & (records["profile"][:, profile.LEVEL, None, None] >= profile.FLAT_DBFS)
+        is_featureless = (records["salience"].max(1) < salience.TRACE)[:, None] & is_species
+        counts = counts & (~is_featureless[:, None] | (plain >= logit(_SURE_IN_NOISE)))
+        return cls((records["peak_logits"] + context[:, None]) / 2, plain, counts)
+
+    @property
+    def is_sure(self) -> Bools:
+        return (self.plain >= logit(_SURE)) & self.counts
+
+
+def own_logits(heard: Heard, context: Floats, own: Bools, species: Ints, classifier: Floats) -> Floats:
+    """[windows, views, classes]: where the logits of trained classes start from.
+
+    `classifier`, from `classifier_of`, serves for a species that isn't among those that are kept of a window.
+    """
+    starts = np.full((*own.shape, len(species)), NO_SPECIES)
+    if (species >= 0).any():
+        rough = times(heard.embeddings[:, 1:].astype(float), classifier[:, :-1].T) + classifier[:, -1]
+        starts = np.minimum(rough + _PEAK_GAIN * (species >= 0), np.where(species < 0, NO_SPECIES, _MOST_IF_NOT_KEPT))
+        logits = OwnLogits.of(heard, context, own, True)
+        blended = np.where(logits.is_sure, np.maximum(logits.blended, logits.plain), logits.blended)
+        blended = np.where(logits.counts, blended, np.minimum(blended, NO_SPECIES))
+        rows, places, classes = np.nonzero(heard.records["species"][:, :, None] == species)
+        starts[rows, :, classes] = blended[rows, :, places]
+    return starts.clip(min=_NO_CHANCE)
+
+
+def classifier_of(encoder: Encoder, species: Ints, dimensions: int) -> Floats:
+    """[classes, dimensions + 1]: the encoder's own weights and bias for each species. -1 stands for no species."""
+    rows = np.zeros((len(species), dimensions + 1), np.float32)
+    rows[:, -1] = NO_SPECIES
+    if (species >= 0).any():
+        rows[species >= 0] = np.column_stack([part[species[species >= 0]] for part in encoder.classifier])
+    return rows
+
+
+def with_range(heard: Heard, context: Floats, expected: Expected, species: Ints) -> Floats:
+    """`context`, shifted so that the logits of these `species` follow their likelihood, as if untrained."""
+    kept = heard.records["species"]
+    return context + np.isin(kept, species) * 2 * np.log(expected.likelihoods[kept].clip(min=LEAST) / TYPICAL)
+
+
+def judge_species(heard: Heard, context: Floats, own: Bools, expected: Expected, model: Model) -> list[Species]:
+    """Only the views in `own` can name anything. A species that the bundle has been trained on is left to that."""
+    names, records, classes = model.names, heard.records, heard.records["species"]
+    assert names is not None
+    own_logits = OwnLogits.of(heard, context, own, names.is_species[classes])
+    plain, is_sure, thresholds = own_logits.plain, own_logits.is_sure, model.species_thresholds[classes][:, None]
+    likelihoods, is_untrained = expected.likelihoods[classes][:, None], ~model.is_trained[classes][:, None]
+    is_expected = likelihoods > 0
     with np.errstate(divide="ignore"):
-        logits = (records["peak_logits"] + _context(heard, before)[:, None]) / 2 + np.log(likelihoods / TYPICAL)
+        logits = own_logits.blended + np.log(likelihoods / TYPICAL)
     is_noise = names.is_noise[classes] & ~profile.is_silence_or_hum(records["profile"])[:, None]  # hum is no engine
     is_nameable = is_expected | is_noise[:, None]
     logits = np.maximum(np.where(is_sure & is_nameable, np.maximum(logits, plain), logits), _NO_CHANCE)
-    passed = (logits >= threshold) & own
-    unexpected = is_sure & ~is_expected & names.is_species[classes][:, None]
+    logits = np.where(is_untrained, logits, _NO_CHANCE)
+    passed = (logits >= thresholds) & own_logits.counts
+    unexpected = is_sure & ~is_expected & names.is_species[classes][:, None] & is_untrained
 
     likeliest = np.where(is_expected.any(2, keepdims=True), logits, plain - 99 * ~names.is_species[classes][:, None])
-    best = np.take_along_axis(classes, likeliest.argmax(2), 1).tolist()
+    best = np.take_along_axis(classes, likeliest.argmax(2), 1)
+    by_window = best.tolist(), logits.max(2).tolist(), model.species_thresholds[best].tolist()
     found = [
-        Species([], [], [names.labels[number] for number in numbers], knownness, threshold)
-        for numbers, knownness in zip(best, logits.max(2).tolist(), strict=True)
+        Species([], [], [names.labels[number] for number in numbers], knownness, needed)
+        for numbers, knownness, needed in zip(*by_window, strict=True)
     ]
     for row, place in zip(*np.nonzero(passed.any(1)), strict=True):
         number, views = classes[row, place], passed[row, :, place]
         label, knownness = names.labels[number], float(logits[row, views, place].max())
+        threshold = float(thresholds[row, 0, place])
         found[row].claims.append(Claim(label, names.scientific[number], knownness, threshold, views, label != "engine"))
     for row, place in zip(*np.nonzero(unexpected.any(1)), strict=True):
         number, views = classes[row, place], unexpected[row, :, place]
@@ -90,12 +148,14 @@ def suggest(record: np.void, views: Bools, names: Names, taken: set[str]) -> Sug
     return None
 
 
-def _context(heard: Heard, before: Heard | None) -> Floats:
+def context_logits(heard: Heard, before: Heard | None) -> Floats:
     """[windows, kept species]: the logit of each one's mean score in its channel, over the last `CONTEXT_S`.
 
     Only the past counts, so live audio and files are decided alike and at once. Each sum is taken in the same order
     however the windows are batched, so that neither a restart nor a replay changes a digit.
     """
+    if not heard.layout.species:
+        return np.zeros((len(heard), 0))
     records = Heard.join([before, heard]).records if before else heard.records
     present, columns = np.unique(records["species"], return_inverse=True)
     columns = columns.reshape(len(records), -1)

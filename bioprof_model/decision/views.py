@@ -1,6 +1,7 @@
 """Where in its window each view lies, and whether anything calls in it."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,3 +60,20 @@ class Views:
         peak_is_new = is_new[np.arange(len(records)), salience.argmax(1)]
         self.is_loud: Bools = profile.is_loud(records["profile"]) & peak_is_new
         self.stands_out: Bools = self.calls.any(1) | self.is_loud
+
+    @cached_property
+    def salience(self) -> Floats:
+        """[windows, views]: by how much the clearest call in each stands out."""
+        return self.excess.max(2)
+
+    @cached_property
+    def sounding(self) -> Bools:
+        """[windows, views]: where a window's sound is, if it has one. With no call, that is all over."""
+        own = self.own | ~self.own.any(1, keepdims=True)
+        return np.where(self.calling.any(1, keepdims=True), self.calling, own)
+
+    def left_over(self, explained: Bools, rows: Any = slice(None)) -> Bools:
+        """The views of these windows that hold a call which lies outside all the `explained` views."""
+        steps = self.steps[rows]
+        left = self.calls[rows] & ~(steps & explained[..., None]).any(-2)
+        return (steps & left[..., None, :]).any(-1)

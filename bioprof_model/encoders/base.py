@@ -62,3 +62,8 @@ class Encoder(ABC):
         An encoder without a classifier has no species.
         """
         return np.zeros((len(parts), 2, len(self.views_s), 0), np.float32)
+
+    @property
+    def classifier(self) -> tuple[Floats, Floats]:
+        """The weights [species, dimensions] and biases that give its plain logits, if it has any species."""
+        raise NotImplementedError

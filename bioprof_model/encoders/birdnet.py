@@ -85,13 +85,11 @@ class BirdNET(Encoder):
         """Each view's output is its embedding, then every species' peak logit, then every species' plain one."""
         from bioprof_model.encoders.openvino_runtime import ops, ov
 
-        network, (weight, bias) = self._convolutions(example), self._parts.classifier
+        network, (weight, bias) = self._convolutions(example), self.classifier
         steps = ops.reshape(network.get_results()[0].input_value(0), [len(example), _STEPS, _DIMENSIONS], False)
         spans = [(first, first + _SHORT_STEPS) for first in range(_STEPS - _SHORT_STEPS + 1)] + [(0, _STEPS)]
         means = [ops.reduce_mean(ops.slice(steps, [first], [end], [1], [1]), [1], True) for first, end in spans]
-        logits = ops.add(
-            ops.matmul(ops.concat(means, 1), weight.reshape(-1, _DIMENSIONS).copy(), False, True), bias.copy()
-        )
+        logits = ops.add(ops.matmul(ops.concat(means, 1), weight.copy(), False, True), bias.copy())
         short, plain = ops.variadic_split(logits, 1, [len(spans) - 1, 1]).outputs()
         output = ops.squeeze(ops.concat([means[-1], ops.reduce_max(short, [1], True), plain], 2), [1])
         return ov.Model([output], network.get_parameters())
@@ -101,6 +99,11 @@ class BirdNET(Encoder):
 
     def logits(self, parts: Floats) -> Floats:
         return parts[:, :, _DIMENSIONS:].reshape(*parts.shape[:2], 2, -1).swapaxes(1, 2)
+
+    @property
+    def classifier(self) -> tuple[Floats, Floats]:
+        weight, bias = self._parts.classifier
+        return weight.reshape(-1, _DIMENSIONS), bias
 
     def _convolutions(self, example: Floats) -> Any:
         import flatbuffers

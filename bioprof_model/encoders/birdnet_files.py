@@ -64,11 +64,6 @@ def label_files(audio: Path) -> dict[str, Path]:
     return {re.sub(r"(?i).*labels_?", "", file.stem).lower() or "en_us": file for file in files}
 
 
-def code_file(audio: Path) -> Path | None:
-    """BirdNET-Analyzer's table of eBird codes, which the makers' download lacks."""
-    return _first(audio.parent, ("eBird_taxonomy_codes*.json", "../../eBird_taxonomy_codes*.json"))
-
-
 def _first(folder: Path, patterns: tuple[str, ...]) -> Path | None:
     """Of several matches, the last by name is the latest version."""
     return next((found[-1] for pattern in patterns if (found := sorted(folder.glob(pattern)))), None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bioprof_model.arrays import Bools, Floats, unit
 from bioprof_model.audio import profile
+from bioprof_model.openset.logistic import Evidence, fit_logistic
 
 _EMBEDDING_WEIGHT, _PROFILE_UNIT_DB, _PENALTY = 3.0, 6.0, 0.003
 _PRIOR_ODDS = 4
@@ -38,18 +39,10 @@ class Gate:
 
 def fit_gate(embeddings: Floats, profiles: Floats, background: Bools) -> Gate:
     """Logistic regression on rows that are steady or nearly so, each side weighing a half."""
-    from scipy.optimize import minimize
-
     mean, deviation = np.hstack([embeddings, profiles]).mean(0), embeddings.std(0)
     gate = Gate(mean, deviation + 0.05 * deviation.mean() + 1e-12, np.zeros(len(mean) + 1))
-    signed = gate._features(embeddings, profiles) * np.where(background, 1, -1)[:, None]
-    shares = 0.5 / np.where(background, background.sum(), (~background).sum())
-
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        margins = signed @ weights
-        value = shares @ np.logaddexp(0, -margins) + _PENALTY / 2 * weights @ weights
-        return value, _PENALTY * weights - (shares * (0.5 - 0.5 * np.tanh(margins / 2))) @ signed
-
-    weights = minimize(loss, gate.weights, jac=True, method="L-BFGS-B").x
+    shares = (0.5 / np.where(background, background.sum(), (~background).sum()))[:, None]
+    sides = (Evidence(side[:, None, None], shares) for side in (background, ~background))
+    weights = fit_logistic(gate._features(embeddings, profiles)[:, None], next(sides), next(sides), _PENALTY)[:, 0]
     weights[-1] += np.log(_PRIOR_ODDS)
     return Gate(mean, gate.deviation, weights)

@@ -22,7 +22,6 @@ class Recipe:
 
     rate: float = 3e-4
     epochs: int = 50
-    start_at_means: bool = False
     margin: float = 0.1
     sphere: float = 0.05
     radius: float = 1e-4
@@ -108,16 +107,15 @@ def train(
     recipe: Recipe,
     rng: np.random.Generator,
     *,
-    steps: int | None = None,
     merit: Callable[[Head], float] | None = None,
     track: Callable[[range], Iterable[int]] = iter,
 ) -> Head:
-    """Train with AdamW, for `steps` an epoch or else one pass. Keeps the first epoch of best `merit`, else the last."""
+    """Train with AdamW. Keeps the first epoch of best `merit`, else the last."""
     counts = np.bincount(labels)
-    head = best = _initial(z, labels, recipe, rng)
+    head = best = _initial(z, labels, rng)
     best_merit, step = -np.inf, 0
     first, second = np.zeros_like(head.parameters), np.zeros_like(head.parameters)
-    steps = steps or -(-len(z) // BATCH)
+    steps = -(-len(z) // BATCH)
     for epoch in track(range(recipe.epochs)):
         rate = float(recipe.rate * (1 + np.cos(np.pi * epoch / recipe.epochs)) / 2)
         drawn = rng.choice(len(z), (steps, BATCH), p=1 / (len(counts) * counts[labels]))
@@ -140,10 +138,10 @@ def class_means(z: Floats, labels: Ints) -> Floats:
     return np.stack([z[labels == label].mean(0) for label in range(labels.max() + 1)])
 
 
-def _initial(z: Floats, labels: Ints, recipe: Recipe, rng: np.random.Generator) -> Head:
+def _initial(z: Floats, labels: Ints, rng: np.random.Generator) -> Head:
     head = Head(np.zeros((labels.max() + 1, 2 * z.shape[1] + 2), np.float32))
     bound = z.shape[1] ** -0.5
     head.weight[:] = rng.uniform(-bound, bound, head.weight.shape)
     head.bias[:] = rng.uniform(-bound, bound, head.bias.shape)
-    head.prototypes[:] = class_means(z, labels) if recipe.start_at_means else rng.normal(0, 0.02, head.weight.shape)
+    head.prototypes[:] = rng.normal(0, 0.02, head.weight.shape)
     return head

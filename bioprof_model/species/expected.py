@@ -19,7 +19,7 @@ from bioprof_model.species.names import COUNT, Names
 
 TYPICAL = 0.5
 """The likelihood that neither raises nor lowers a score. Every species of a list has it."""
-_LEAST = 0.03
+LEAST = 0.03
 """BirdNET's own limit, under which a species is out of range."""
 _WHOLE_YEAR = -1
 _DEGREES = r"([NSEW]?)\s*([+-]?\d{1,3}(?:\.\d+)?)\s*°?\s*([NSEW]?)"
@@ -85,7 +85,7 @@ class Ranges:
             model.set_tensor(model.get_input_details()[0]["index"], np.array([[*place, week]], np.float32))
             model.invoke()
             likelihoods = model.get_tensor(model.get_output_details()[0]["index"])[0].astype(np.float64).round(4)
-        return Expected(likelihoods * ((likelihoods >= _LEAST) & self._names.is_species))
+        return Expected(likelihoods * ((likelihoods >= LEAST) & self._names.is_species))
 
     @cached_property
     def _model(self) -> Any:

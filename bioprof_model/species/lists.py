@@ -2,16 +2,18 @@
 
 import csv
 import difflib
-import json
 import re
 import unicodedata
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
-from bioprof_model.encoders.birdnet_files import code_file, label_files
+from bioprof_model.encoders.birdnet_files import label_files
 from bioprof_model.errors import UsageError
 from bioprof_model.species.names import read_labels
 
 _MAX_BYTES = 4 << 20
+_CODES = Path(__file__).with_name("ebird_codes.txt")
 _HEADING = re.compile(r"(?i)species|name|taxon|list|label|^sep=")
 
 
@@ -33,6 +35,21 @@ def read_species(path: Path, audio_model: Path, language: str) -> frozenset[int]
     if not found:
         raise UsageError(f"{path} names no species; write one a line, such as Turdus merula")
     return frozenset(found)
+
+
+def find_species(labels: Sequence[str], audio_model: Path, language: str) -> list[int]:
+    """Each label's class, if it is a scientific name, a common name, both as BirdNET joins them, or an eBird code.
+
+    Otherwise -1. Unlike a line of a list, `Turdus merula alarm` is not a species: it asks for one of its calls.
+    """
+    lookup = _lookup(audio_model, language)
+
+    def number(label: str) -> int:
+        first, _, rest = label.partition("_")
+        spellings = [label, first] if " " in first and (rest[:1].isupper() or _plain(rest) in lookup) else [label]
+        return next((lookup[own] for name in spellings if (own := _plain(name)) in lookup), -1)
+
+    return list(map(number, labels))
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
@@ -59,6 +76,7 @@ def _matches(line: str, lookup: dict[str, int]) -> set[int]:
     return set()
 
 
+@cache
 def _lookup(audio_model: Path, language: str) -> dict[str, int]:
     """Where two languages give one name to different species, English and then the user's own language win."""
     files, lookup = label_files(audio_model), dict[str, int]()
@@ -66,9 +84,8 @@ def _lookup(audio_model: Path, language: str) -> dict[str, int]:
         labels = read_labels(files[code])
         lookup |= {_plain(common): number for number, (_, common) in enumerate(labels) if common}
     scientific = {_plain(name): number for number, (name, _) in enumerate(labels)}
-    if table := code_file(audio_model):
-        entries = ((code, _plain(name.partition("_")[0])) for code, name in json.loads(table.read_bytes()).items())
-        lookup |= {code: scientific[name] for code, name in entries if name in scientific}
+    codes = (word for line in _CODES.read_text().splitlines() if not line.startswith("#") for word in line.split())
+    lookup = {code: number for number, code in enumerate(codes)} | lookup
     return lookup | scientific
 
 

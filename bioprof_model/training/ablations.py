@@ -13,7 +13,7 @@ from bioprof_model.openset.cues import PAPER_CUES
 from bioprof_model.openset.metrics import Scored, evaluate
 from bioprof_model.openset.rule import calibrate
 from bioprof_model.openset.threshold import choose_threshold, class_thresholds
-from bioprof_model.training.fit import PAPER, Fit, fit_paper
+from bioprof_model.training.paper import PAPER, PaperFit, fit_paper
 from bioprof_model.training.reports import write_table
 
 _RECIPES = {
@@ -25,7 +25,13 @@ _Rows = Iterator[tuple[str, dict[str, float]]]
 
 
 def write_ablations(
-    folder: Path, full: Fit, source: Examples, classes: list[str], splits: NDArray[np.str_], test: Examples, seed: int
+    folder: Path,
+    full: PaperFit,
+    source: Examples,
+    classes: list[str],
+    splits: NDArray[np.str_],
+    test: Examples,
+    seed: int,
 ) -> None:
     truth = test.labels(classes)
 

@@ -1,9 +1,10 @@
-"""Embeddings on disk, so that each is computed once. Keys come from a file's content, never its name."""
+"""What the encoder heard, on disk, so that it hears each file once. Keys come from a file's content, never its name."""
 
 import hashlib
 import json
 import os
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,9 @@ class EmbeddingCache:
                 PRAGMA synchronous = NORMAL;
                 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stat TEXT, digest TEXT) WITHOUT ROWID;
                 CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, count INTEGER, data BLOB);
-                CREATE TABLE IF NOT EXISTS heard (key TEXT PRIMARY KEY, layout TEXT, data BLOB);
+                CREATE TABLE IF NOT EXISTS parts (
+                    key TEXT, part INTEGER, is_last INTEGER, layout TEXT, heard BLOB, exact BLOB, UNIQUE (key, part)
+                );
             """)
         except sqlite3.DatabaseError as error:
             raise BioprofError(f"the embedding cache {path} can't be used ({error}); delete it") from error
@@ -41,27 +44,30 @@ class EmbeddingCache:
         self._replace("files", *key, digest)
         return digest
 
-    def count(self, key: str) -> int:
-        """The number of rows under `key`; 0 if it is absent."""
-        return (self._db.execute("SELECT count FROM rows WHERE key = ?", (key,)).fetchone() or [0])[0]
+    def has_heard(self, key: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM parts WHERE key = ? AND is_last", (key,)).fetchone())
 
-    def get(self, key: str) -> Floats:
-        count, data = self._db.execute("SELECT count, data FROM rows WHERE key = ?", (key,)).fetchone()
-        return np.frombuffer(data, np.float32).reshape(count, -1)
+    def heard(self, key: str) -> Iterator[tuple[Heard, Floats]]:
+        """A part at a time, each with its whole windows' embeddings before rounding."""
+        parts = self._db.execute("SELECT part FROM parts WHERE key = ? ORDER BY part", (key,)).fetchall()
+        for (part,) in parts:
+            one = "SELECT layout, heard, exact FROM parts WHERE key = ? AND part = ?"
+            layout, data, exact = self._db.execute(one, (key, part)).fetchone()
+            heard = Heard.from_bytes(Layout(*json.loads(layout)), data)
+            yield heard, np.frombuffer(exact, np.float32).reshape(len(heard), -1)
 
-    def put(self, key: str, rows: Floats) -> None:
+    def put_heard(self, key: str, part: int, is_last: bool, heard: Heard, exact: Floats) -> None:
+        data = heard.to_bytes(), exact.astype(np.float32).tobytes()
+        self._replace("parts", key, part, is_last, json.dumps(heard.layout), *data)
+
+    def array(self, key: str) -> Floats | None:
+        found = self._db.execute("SELECT count, data FROM rows WHERE key = ?", (key,)).fetchone()
+        return np.frombuffer(found[1], np.float32).reshape(found[0], -1) if found else None
+
+    def put_array(self, key: str, rows: Floats) -> Floats:
         self._replace("rows", key, len(rows), rows.astype(np.float32).tobytes())
-
-    def get_heard(self, key: str) -> Heard:
-        layout, data = self._db.execute("SELECT layout, data FROM heard WHERE key = ?", (key,)).fetchone()
-        return Heard.from_bytes(Layout(*json.loads(layout)), data)
-
-    def put_heard(self, key: str, heard: Heard) -> None:
-        self._replace("heard", key, json.dumps(heard.layout), heard.to_bytes())
+        return rows.astype(np.float32)
 
     def _replace(self, table: str, *row: object) -> None:
         with sole_writer(self._folder):
-            self._db.execute(f"REPLACE INTO {table} VALUES (?, ?, ?)", row)
-
-    def close(self) -> None:
-        self._db.close()
+            self._db.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)

@@ -13,12 +13,13 @@ from bioprof_model.training import SEED
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bioprof-train", description="Train a bundle for bioprof-daemon.")
     data = parser.add_mutually_exclusive_group(required=True)
-    data.add_argument("--data", type=Path, metavar="DIR", help="one site: known/<label>/, and unknown/<label>/ if any")
+    data.add_argument("--data", type=Path, metavar="DIR", help="clips in <label>/ folders, or annotated recordings")
     data.add_argument("--scenario", choices=("s1s2", "s2s1"), help="train on one site and test on the other")
     add = parser.add_argument
     add("--data-root", type=Path, default=Path("data/SCorpora"), metavar="DIR", help="holds S1/ and S2/ (%(default)s)")
     add("--encoder", metavar="E", help="birdmae (default), birdnet or whisper; or KIND:FOLDER, for files that you have")
     add("--method", choices=("robust", "paper"), help="default: robust")
+    add("--examples-only", action="store_true", help="the tables mark only examples; ignore the audio between marks")
     add("--out", type=Path, metavar="DIR", help="default: <state>/bundle, which the daemon serves")
     add("--state-dir", type=Path, metavar="DIR", help="the daemon's state folder")
     add("--config", type=Path, metavar="FILE", help="the daemon's settings file, read for its state folder")
@@ -35,8 +36,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace) -> None:
     from bioprof_model.config import shared_settings
-    from bioprof_model.training.evaluation import evaluate
-    from bioprof_model.training.run import train
+    from bioprof_model.training.run import evaluate, train
 
     if options.bundle and not options.eval_only:
         raise UsageError("--bundle goes with --eval-only; say where a new bundle goes with --out")

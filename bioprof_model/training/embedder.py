@@ -1,39 +1,36 @@
-"""From clips to examples, through the cache."""
+"""Hearing training audio, through the cache."""
 
 import hashlib
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from bioprof_model.arrays import Bools, Floats
-from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, profile, salience, synthetic
-from bioprof_model.audio.decoders import decoder_count
-from bioprof_model.audio.windows import Window
-from bioprof_model.decision.views import Views
+from bioprof_model.arrays import Floats, Samples
+from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, profile, synthetic
+from bioprof_model.audio.decode import open_audio
+from bioprof_model.audio.decoders import Decoders, decoder_count
+from bioprof_model.audio.windows import Window, as_floats, cut
 from bioprof_model.encoders import BirdMAE, Encoder
 from bioprof_model.encoders.devices import open_runtime
-from bioprof_model.encoders.runtime import Device, Encoded, Runtime
-from bioprof_model.examples import Examples
+from bioprof_model.encoders.runtime import Device, Runtime
+from bioprof_model.errors import AudioError, BioprofError
 from bioprof_model.heard import Heard
-from bioprof_model.labels import BACKGROUND
 from bioprof_model.overlap import overlapped, read_ahead
 from bioprof_model.training import augment
 from bioprof_model.training.cache import EmbeddingCache
 from bioprof_model.training.clip import Clip
-from bioprof_model.training.clip_audio import by_file
-from bioprof_model.training.corpus import MIN_RECORDINGS
 
 _PUBLISHED_SAMPLES = 5 * SAMPLE_RATE
-_CLEAR_CALL_DB = 25
 _AHEAD = 9
 """Windows read from a file before its turn: all of a clip's altered copies."""
-_EXTRA = profile.SIZE + 3
-"""A cached row is the embedding, the profile, whether something stands out, then the window's offset and duration."""
+_WINDOWS_A_PART = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,90 +46,50 @@ _Entry = tuple[int, Job, Window]
 
 
 class Embedder:
-    def __init__(self, encoder: Encoder, device: Device = "auto", first_5_s: bool = False) -> None:
+    def __init__(
+        self, encoder: Encoder, device: Device = "auto", first_5_s: bool = False, *, for_species: bool = False
+    ) -> None:
+        """`for_species` hears in float32, as the daemon does wherever the encoder's own logits count."""
+        self._for_species = for_species
         self.encoder, self.device, self._first_5_s = encoder, device, first_5_s
-        self.cache = EmbeddingCache(f"{encoder.id}-{profile.VERSION}" + "-first5" * first_5_s)
+        self.cache = EmbeddingCache(
+            f"{encoder.id}-{profile.VERSION}" + "-first5" * first_5_s + "-float32" * for_species
+        )
 
     @cached_property
     def runtime(self) -> Runtime:
         """Never 8-bit: a threshold is calibrated on embeddings that every device can reproduce."""
-        return open_runtime(self.encoder, self.device)
+        return open_runtime(self.encoder, self.device, "float32" if self._for_species else "auto")
 
     def key(self, clip: Clip) -> str:
         return self.cache.digest(clip.path) + (f" {clip.span_s}" if clip.span_s else "")
 
-    def first_duration_s(self, clip: Clip) -> float:
-        """The length of an embedded clip's first window."""
-        return float(self.cache.get(self.key(clip))[0, -1])
+    def hear(self, clips: Sequence[Clip], title: str = "embedding") -> list[str]:
+        """Returns each one's key in the cache."""
+        keys = list(map(self.key, clips))
+        self.run(clips, [[Job(key)] for key in keys], title)
+        return keys
 
-    def embed(self, clips: Sequence[Clip], title: str = "embedding") -> Examples:
-        """Every window but the pauses: the steady windows of a clip that has a clear call in another."""
-        examples = self.run(clips, [[Job(self.key(clip))] for clip in clips], title)
-        contrast = examples.profiles[:, profile.CONTRAST]
-        has_call = np.bincount(examples.clips, contrast > _CLEAR_CALL_DB) > 0
-        pauses = profile.is_steady(examples.profiles) & has_call[examples.clips] & ~examples.is_background
-        return examples[~pauses] if pauses.any() else examples
-
-    def run(self, clips: Sequence[Clip], jobs: Sequence[Sequence[Job]], title: str) -> Examples:
+    def run(self, clips: Sequence[Clip], jobs: Sequence[Sequence[Job]], title: str) -> None:
         """Do each clip's jobs, unless the cache has them."""
-        todo = [(clip, missing) for clip, own in zip(clips, jobs, strict=True) if (missing := self._missing(own))]
-        if todo:
+        missing = ([job for job in own if not self.cache.has_heard(job.key)] for own in jobs)
+        if todo := [(clip, own) for clip, own in zip(clips, missing, strict=True) if own]:
             self._compute(self._entries(todo, title))
-        flat = [(place, job) for place, own in enumerate(jobs) for job in own]
-        counts = [self.cache.count(job.key) for _, job in flat]
-        rows = np.empty((sum(counts), self.cache.get(flat[0][1].key).shape[1]), np.float32)
-        for (_, job), end, count in zip(flat, np.cumsum(counts), counts, strict=True):
-            rows[end - count : end] = self.cache.get(job.key)
-        owners = np.repeat([place for place, _ in flat], counts)
-        names, known = np.array([clip.label for clip in clips]), np.array([clip.known for clip in clips])
-        varied = np.repeat([job.make is not None for _, job in flat], counts)
-        recordings = _recordings(clips, owners, rows[:, -2])
-        return Examples(*_columns(rows), names[owners], known[owners], recordings, varied, owners, *_ends(rows))
 
-    def invent(
-        self, label: str, make: Callable[[np.random.Generator], Floats], count: int, dbfs: tuple[float, float]
-    ) -> Examples:
-        """Examples of a synthetic sound, at levels within `dbfs`."""
+    def invent(self, make: Callable[[np.random.Generator], Floats], count: int, dbfs: tuple[float, float]) -> list[str]:
+        """Hear examples of a synthetic sound, at levels within `dbfs`. Returns their keys."""
         keys = [f"{make.__name__}{augment.VERSION} {dbfs} {number}" for number in range(count)]
-        if missing := [(key, seeded(key)) for key in keys if not self.cache.count(key)]:
+        if missing := [(key, seeded(key)) for key in keys if not self.cache.has_heard(key)]:
             sounds = ((key, synthetic.at_level(make(rng), rng.uniform(*dbfs))) for key, rng in missing)
             self._compute((n, Job(key), Window(audio, SAMPLE_RATE)) for n, (key, audio) in enumerate(sounds))
-        rows, each = np.concatenate([self.cache.get(key) for key in keys]), np.ones(count, int)
-        names, known = np.full(count, label), np.full(count, label == BACKGROUND)
-        return Examples(*_columns(rows), names, known, np.array(keys), each == 0, -each, *_ends(rows))
-
-    def heard(self, examples: Examples, clips: Sequence[Clip]) -> Heard:
-        """Unaltered examples as the daemon would store them, so that they can go through `decide`.
-
-        A bundle remembers only whole windows, so for one of its own examples each view is taken to be the whole.
-        """
-        parts = []
-        for row, (owner, offset_s) in enumerate(zip(examples.clips, examples.offsets_s, strict=True)):
-            if owner >= 0:
-                heard = self.cache.get_heard(self.key(clips[owner]))
-                parts.append(heard[[np.abs(heard.records["offset_s"] - offset_s).argmin()]])
-            elif self.cache.count(key := str(examples.recordings[row])):
-                parts.append(self.cache.get_heard(key))
-            else:
-                parts.append(self._remembered(examples, row))
-        return Heard.join(parts)
-
-    def _remembered(self, examples: Examples, row: int) -> Heard:
-        views, window = len(self.encoder.views_s), Window(np.zeros(0), SAMPLE_RATE)
-        embeddings = np.tile(examples.embeddings[row], (1, 1 + views, 1))
-        logits = np.full((1, 2, views, self.encoder.species), -np.inf)
-        track = np.full((1, salience.STEPS), 2 * salience.CALLING * examples.calling[row])
-        return Heard.of(self.encoder, [window], Encoded(embeddings, logits, examples.profiles[[row]], track))
-
-    def _missing(self, jobs: Sequence[Job]) -> list[Job]:
-        return [job for job in jobs if not self.cache.count(job.key)]
+        return keys
 
     def _entries(self, todo: list[tuple[Clip, list[Job]]], title: str) -> Iterator[_Entry]:
         def heard(windows: Iterator[tuple[int, Window]]) -> Iterator[_Entry]:
             for place, window in windows:
                 yield from ((place, job, own) for job in todo[place][1] if (own := self._as_heard(window, job)))
 
-        files = map(heard, by_file([clip for clip, _ in todo]))
+        files = map(heard, _by_file([clip for clip, _ in todo]))
         by_clip = groupby(read_ahead(files, max(1, decoder_count()), _AHEAD), lambda entry: entry[0])
         for _, entries in tqdm(by_clip, title, len(todo), unit="clip", mininterval=1):
             yield from entries
@@ -140,7 +97,7 @@ class Embedder:
     def _as_heard(self, window: Window, job: Job) -> Window | None:
         if job.make:
             audio = job.make(window.heard(), seeded(f"{job.key} {window.index}"))
-            return Window(audio, SAMPLE_RATE, offset_s=window.offset_s)
+            return Window(audio, SAMPLE_RATE, window.index, window.offset_s, len(audio) / SAMPLE_RATE)
         if not self._first_5_s:
             return window
         if window.index:
@@ -157,42 +114,68 @@ class Embedder:
 
             def finish() -> Iterator[tuple[_Entry, Floats, Heard]]:
                 heard = Heard.of(self.encoder, windows, encoded := wait())
-                stands_out = Views(heard, self.encoder.views_s).stands_out
-                times = heard.records["offset_s"], heard.records["duration_s"]
-                rows = np.column_stack([encoded.embeddings[:, part], encoded.profiles, stands_out, *times])
-                return ((entry, rows[n], heard[n : n + 1]) for n, entry in enumerate(batch))
+                exact = encoded.embeddings[:, part]
+                return ((entry, exact[n], heard[n : n + 1]) for n, entry in enumerate(batch))
 
             return finish
 
         for _, results in groupby(overlapped(entries, self.runtime.batch_size, start), lambda result: result[0][0]):
-            by_job = defaultdict(list)
-            for (_, job, _), row, heard in results:
-                by_job[job].append((row, heard))
-            for job, windows in by_job.items():
-                if not job.make:
-                    self.cache.put_heard(job.key, Heard.join([heard for _, heard in windows]))
-                self.cache.put(job.key, np.stack([row for row, _ in windows]))
+            held: dict[Job, list[tuple[Floats, Heard]]] = defaultdict(list)
+            stored: dict[Job, int] = defaultdict(int)
+            for (_, job, _), exact, heard in results:
+                if len(held[job]) == _WINDOWS_A_PART:
+                    self._store(job, stored[job], False, held.pop(job))
+                    stored[job] += 1
+                held[job].append((exact, heard))
+            for job, windows in held.items():
+                self._store(job, stored[job], True, windows)
+
+    def _store(self, job: Job, part: int, is_last: bool, windows: list[tuple[Floats, Heard]]) -> None:
+        exact, heard = zip(*windows, strict=True)
+        self.cache.put_heard(job.key, part, is_last, Heard.join(heard), np.stack(exact))
 
 
 def seeded(key: str) -> np.random.Generator:
     return np.random.default_rng(list(hashlib.sha256(key.encode()).digest()[:16]))
 
 
-def _columns(rows: Floats) -> tuple[Floats, Floats]:
-    return rows[:, :-_EXTRA], rows[:, -_EXTRA:-3]
+def _by_file(clips: Sequence[Clip]) -> Iterator[Iterator[tuple[int, Window]]]:
+    """For each file, its (place in `clips`, window)s. It is decoded once for all its spans, which must be in order."""
+    decoders = Decoders()
+    for path, group in groupby(enumerate(clips), lambda entry: entry[1].path):
+        yield _windows(path, list(group), decoders)
 
 
-def _ends(rows: Floats) -> tuple[Floats, Bools]:
-    """Their offsets, and whether something stands out in each."""
-    return rows[:, -2], rows[:, -3] > 0
+def first_window(clip: Clip) -> Window:
+    """Decoded here: starting a process would take longer than one window does."""
+    return next(_windows(clip.path, [(0, clip)], None))[1]
 
 
-def _recordings(clips: Sequence[Clip], owners: np.ndarray, offsets_s: Floats) -> np.ndarray:
-    """Each row's recording. A label that is only one or two long files is split into stretches of those."""
-    by_label = defaultdict(set)
-    for clip in clips:
-        by_label[clip.label].add(clip.recording)
-    return np.array([
-        clip.recording if len(by_label[clip.label]) >= MIN_RECORDINGS else f"{clip.recording}+{offset_s // 16:.0f}"
-        for clip, offset_s in zip((clips[owner] for owner in owners), offsets_s, strict=True)
-    ])  # fmt: skip
+def _windows(path: Path, members: list[tuple[int, Clip]], decoders: Decoders | None) -> Iterator[tuple[int, Window]]:
+    try:
+        with open_audio(path) as audio:
+            spans = [(round(s[0] * audio.rate), round(s[1] * audio.rate)) for _, c in members if (s := c.span_s)]
+            start = spans[0][0] if spans else 0
+            blocks = decoders.blocks(path, audio, start) if decoders else audio.blocks(start)
+            pieces = ([piece] for piece in _excerpts(blocks, spans, audio.channels)) if spans else iter([blocks])
+            for (place, clip), piece in zip(members, pieces, strict=True):
+                heard = False
+                for window in cut(piece, audio.rate):
+                    heard = True
+                    yield place, window
+                if not heard:
+                    raise BioprofError(f"{clip} holds no audio; replace or remove it")
+            if audio.flaw:
+                logging.getLogger(__name__).warning("%s is %s; using what is there", path, audio.flaw)
+    except AudioError as error:
+        raise BioprofError(f"{path} can't be read ({error}); replace or remove it") from error
+
+
+def _excerpts(blocks: Iterator[Samples], spans: list[tuple[int, int]], channels: int) -> Iterator[Floats]:
+    """`spans` are in frames, and `blocks` begin where the first does."""
+    held, held_from = np.zeros((0, channels), np.float32), spans[0][0]
+    for start, end in spans:
+        while held_from + len(held) < end and (block := next(blocks, None)) is not None:
+            drop = min(len(held), start - held_from)
+            held, held_from = np.concatenate([held[drop:], as_floats(block)]), held_from + drop
+        yield held[start - held_from : end - held_from]

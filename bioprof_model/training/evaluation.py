@@ -1,61 +1,61 @@
-"""bioprof-train --eval-only, and how results on labelled clips are told."""
+"""Scoring a model on annotated recordings."""
 
-from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
-from bioprof_model.bundle import MANIFEST, Bundle
+import numpy as np
+
+from bioprof_model.encoders.runtime import Device
+from bioprof_model.errors import BioprofError
 from bioprof_model.files import printable
-from bioprof_model.training import published
-from bioprof_model.training.clip import as_seen_by, as_test
-from bioprof_model.training.corpus import read_site
-from bioprof_model.training.decided import decided
+from bioprof_model.labels import BACKGROUND
+from bioprof_model.model import Model
+from bioprof_model.species.expected import Expected
+from bioprof_model.training.assemble import respelt
+from bioprof_model.training.corpus import Corpus
+from bioprof_model.training.decided import decided_by_file
 from bioprof_model.training.embedder import Embedder
+from bioprof_model.training.labelling import windows_of
 from bioprof_model.training.report_page import write_page
-from bioprof_model.training.reports import write_reports
-from bioprof_model.training.results import SERVED, Results
+from bioprof_model.training.reports import write_scores
+from bioprof_model.training.scores import Scores
 
 
-def evaluate(options: Namespace) -> None:
-    """Score labelled clips with an existing bundle, which stays as it is, as do its training reports."""
-    folder, scenario = options.bundle or options.out, published.SCENARIOS.get(options.scenario)
-    bundle = Bundle.load(folder)
-    clips = as_seen_by(bundle.labels, scenario.read_target(options.data_root) if scenario else read_site(options.data))
-    embedder = Embedder(bundle.open_encoder(options.encoder), options.device)
-    examples = embedder.embed(clips)
-    methods = Results.of(bundle.rule, bundle.labels, examples, clips).by_method(
-        bundle.training["method"], decided(bundle, examples, clips, embedder)
+def evaluate(
+    corpus: Corpus,
+    model: Model,
+    expected: Callable[[Path], Expected | None],
+    device: Device,
+    wanted: float,
+    by_file: bool,
+) -> tuple[Scores, list[str]]:
+    """The scores of the bundle's classes and of the annotated species; and the labels that the model can't name."""
+    trained = list(model.bundle.labels if model.bundle else ())
+    labels = sorted({mark.label for file in corpus.files for mark in file.marks} - {"", BACKGROUND})
+    numbers = {model.species_called(label) for label in labels if model.ranges and not model.classes_called(label)}
+    species = {model.names.labels[number]: number for number in sorted(numbers - {-1}) if model.names}
+    species = {label: species[label] for label in sorted(species) if label}
+    classes, files = [*trained, *species], respelt(corpus.files, model, [*trained, *species], quietly=True)
+    if not set(classes) - {BACKGROUND}:
+        raise BioprofError(f"BirdNET has none of these labels, such as '{''.join(labels[:1])}'; use species' names")
+    parts = windows_of(Embedder(model.encoder, device, for_species=model.names_species), files)
+    decisions = decided_by_file(parts, model, classes, [expected(file.path) for file in files])
+    thresholds = np.append(model.class_thresholds if trained else [], model.species_thresholds[list(species.values())])
+    scores = Scores.of(decisions, thresholds, wanted)
+    if by_file:
+        scores = replace(scores, classes=Scores.of(decisions.by_file(), thresholds, wanted).classes)
+    return scores, sorted(
+        {mark.label for file in files for mark in file.marks if mark.known} - {"", BACKGROUND, *classes}
     )
-    reports = options.out / "reports"
-    reports = reports / "evaluation" if (options.out / MANIFEST).exists() else reports
-    write_reports(reports, bundle.rule, as_test(clips), None, next(iter(methods.values())))
+
+
+def write_evaluation(folder: Path, scores: Scores, model: Model, data: Path, corpus: Corpus, unit: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_scores(folder, scores)
     facts = {
-        "Bundle": bundle.id,
-        "Encoder": bundle.encoder,
-        "Results": f"on {len(clips)} clips of {tested_folder(options)}",
+        "Model": model.id + ", with BirdNET's species" * bool(model.bundle and model.ranges),
+        "Audio": f"{scores.hours:.2f} hours in {len(corpus.files)} files of {printable(data)}",
+        "Unit": f"one class in one {unit}",
     }
-    write_page(reports / "report.html", facts, methods, None, [])
-    summarise(methods, "on these clips")
-    print(f"Report: {reports / 'report.html'}")
-
-
-def tested_folder(options: Namespace) -> str:
-    return printable(options.data or options.data_root / published.SCENARIOS[options.scenario].target)
-
-
-def summarise(methods: dict[str, Results], where: str) -> None:
-    """The bundle's own method, which is the first; for the paper's, also with the daemon's gate."""
-    for place, (title, results) in enumerate(methods.items()):
-        if not place or title.endswith(SERVED):
-            _summarise(results, f"{where}, {SERVED}" if place else where)
-
-
-def _summarise(results: Results, where: str) -> None:
-    metrics, known = results.metrics, results.scored.known
-    named = f"{metrics['ACC_k']:.1%} of known sounds named"
-    rejected = f"{metrics['ACC_u_subset_mean']:.1%} of unknown ones rejected"
-    if known.all():
-        print(f"{named} {where}; there were no unknown ones.")
-    elif not known.any():
-        print(f"There were no known sounds; {rejected} {where}.")
-    else:
-        balanced, auroc = metrics["ACC_subset_mean"], metrics["AUROC"]
-        print(f"Balanced accuracy {balanced:.1%} {where}: {named}, {rejected}; AUROC {auroc:.1%}.")
+    write_page(folder / "report.html", facts, scores, account=corpus.account())

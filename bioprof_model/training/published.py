@@ -1,15 +1,17 @@
 """The paper's scenarios, splits and results."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bioprof_model.errors import BioprofError
 from bioprof_model.training.clip import Clip
-from bioprof_model.training.corpus import read_site
+from bioprof_model.training.corpus import LabelledFile
+from bioprof_model.training.reports import write_table
+from bioprof_model.training.results import Results
 
 KNOWN = ("AMCR", "AMRO", "BLJA", "ECMC", "ECMK", "ENGE", "FFCR", "RNFL")
 SPLITS = ("train_known", "val_known", "oe", "val_unknown", "test_known", "test_unknown")
@@ -26,11 +28,25 @@ class Scenario:
     results: tuple[float, ...]
     """In the order of `METRICS`."""
 
-    def read_source(self, root: Path) -> list[Clip]:
-        return _only(_read(root, self.source), KNOWN, known=True)
+    def of_source(self, files: list[LabelledFile]) -> list[LabelledFile]:
+        return _only(files, KNOWN, known=True)
 
-    def read_target(self, root: Path) -> list[Clip]:
-        return _only(_only(_read(root, self.target), KNOWN, known=True), self.target_unknowns, known=False)
+    def of_target(self, files: list[LabelledFile]) -> list[LabelledFile]:
+        return _only(_only(files, KNOWN, known=True), self.target_unknowns, known=False)
+
+    def compare(self, path: Path, counts: Counter[str], paper: Results | None, show: bool) -> None:
+        """Write a run's `--method paper` beside the published figures."""
+        rows: list[tuple[str, float, float]] = [
+            (name, counts[name], count) for name, count in zip(SPLITS, self.counts, strict=True)
+        ]
+        same_corpus = all(ours == theirs for _, ours, theirs in rows)
+        for name, value in zip(METRICS, self.results, strict=True):
+            rows.append((name, round(paper.metrics[name], 4) if paper else np.nan, value))
+        write_table(path, ("measure", "this_run", "published"), rows)
+        if show or same_corpus:
+            for row in [("--method paper", "this run", "published"), *rows]:
+                print("{:<18} {:>9} {:>9}".format(*row))
+        print(f"The split counts {'match' if same_corpus else 'differ from'} the paper's; see reports/{path.name}.")
 
 
 SCENARIOS = {
@@ -69,14 +85,8 @@ def split(clips: list[Clip], seed: int) -> NDArray[np.str_]:
     return splits
 
 
-def _read(root: Path, site: str) -> list[Clip]:
-    if not (root / site).is_dir():
-        raise BioprofError(f"{root / site} doesn't exist; give --data-root the folder that holds S1/ and S2/")
-    return read_site(root / site)
-
-
-def _only(clips: list[Clip], labels: tuple[str, ...], known: bool) -> list[Clip]:
+def _only(files: list[LabelledFile], labels: tuple[str, ...], known: bool) -> list[LabelledFile]:
     """Keep to the paper's labels on one side, if the corpus has them all."""
-    if not set(labels) <= {clip.label for clip in clips if clip.known == known}:
-        return clips
-    return [clip for clip in clips if clip.known != known or clip.label in labels]
+    if not set(labels) <= {mark.label for file in files for mark in file.marks if mark.known == known}:
+        return files
+    return [file for file in files if all(mark.known != known or mark.label in labels for mark in file.marks)]

@@ -1,4 +1,4 @@
-"""The paper's nine report files."""
+"""The reports as tables: the paper's nine, and precision and recall."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from bioprof_model.files import printable
+from bioprof_model.labels import BACKGROUND
+from bioprof_model.openset.detectors import CLASS_CUES, NOVELTY_CUES, Detectors
 from bioprof_model.openset.rule import Rule
 from bioprof_model.tables import write_csv
 from bioprof_model.training.clip import Clip
+from bioprof_model.training.corpus import LabelledFile
 from bioprof_model.training.results import Results
+from bioprof_model.training.scores import Scores, curve_rows
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -18,25 +22,62 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]
         write_csv(file, header, rows)
 
 
+def write_scores(folder: Path, scores: Scores) -> None:
+    rows = [own.as_row() for own in scores.classes]
+    write_table(folder / "precision_recall.csv", list(rows[0] if rows else ["label"]), map(dict.values, rows))
+    write_table(folder / "curves.csv", ("label", "threshold", "precision", "recall"), curve_rows(scores.classes))
+
+
+def manifest_of_clips(clips: Sequence[Clip], splits: Iterable[str]) -> Iterator[tuple[Any, ...]]:
+    for clip, split in zip(clips, splits, strict=True):
+        yield printable(clip.path), clip.label, split, clip.known, clip.recording, *(clip.span_s or ("", ""))
+
+
+def manifest_of_files(
+    files: Sequence[LabelledFile], classes: Sequence[str], is_test: bool
+) -> Iterator[tuple[Any, ...]]:
+    """A row for each clip and mark, and one for each recording that has no mark."""
+    splits = ("test_unknown", "test_known") if is_test else ("oe", "train_known")
+    for file in files:
+        for mark in file.marks:
+            label, known = mark.label if mark.present else f"-{mark.label}", mark.present and mark.label in classes
+            split = splits[known] if mark.present and mark.label else "unused" if mark.present else "negative"
+            times = (mark.start_s, mark.end_s) if mark.end_s < np.inf else file.span_s or ("", "")
+            yield printable(file.path), label, split, known, file.recording, *times
+        if not file.marks:
+            yield printable(file.path), BACKGROUND, "negative", False, file.recording, "", ""
+
+
+def _fusion_terms(rule: Detectors | Rule) -> list[tuple[Any, ...]]:
+    if isinstance(rule, Rule):
+        fusion = rule.fusion
+        terms = zip(rule.cues, fusion.weights, fusion.mean, fusion.deviation, strict=True)
+        return [*terms, ("bias", *fusion.bias, "", "")]
+    own = rule.calibration
+    groups = {"species ": own.class_weights[own.species >= 0], "": own.class_weights[own.species < 0]}
+    named = [(start, CLASS_CUES, weights[0]) for start, weights in groups.items() if len(weights)]
+    return [
+        (start + cue, weight, "", "")
+        for start, cues, weights in (*named, ("unknown ", NOVELTY_CUES, own.novelty_weights))
+        for cue, weight in zip((*cues, "bias"), weights, strict=True)
+    ]
+
+
 def write_reports(
-    folder: Path, rule: Rule, manifest: Iterable[tuple[Clip, str]], validation: Results | None, test: Results | None
+    folder: Path,
+    rule: Detectors | Rule,
+    manifest: Iterable[tuple[Any, ...]],
+    validation: Results | None,
+    test: Results | None,
 ) -> None:
     """The summaries describe the test rows, or the validation rows where there are none."""
     final = test or validation
     assert final is not None
     folder.mkdir(parents=True, exist_ok=True)
-    clips = (
-        (printable(clip.path), clip.label, split, clip.known, clip.recording, *(clip.span_s or ("", "")))
-        for clip, split in manifest
-    )
-    write_table(folder / "manifest.csv", ("path", "label", "split", "known", "recording", "start_s", "end_s"), clips)
-    write_table(folder / "metrics.csv", (*final.metrics, "tau"), [(*final.metrics.values(), rule.threshold)])
-    fusion = rule.fusion
-    terms = [
-        *zip(rule.cues, fusion.weights, fusion.mean, fusion.deviation, strict=True),
-        ("bias", *fusion.bias, "", ""),
-    ]
-    write_table(folder / "fusion_params.csv", ("cue", "weight", "mean", "std"), terms)
+    write_table(folder / "manifest.csv", ("path", "label", "split", "known", "recording", "start_s", "end_s"), manifest)
+    tau = rule.threshold if isinstance(rule, Rule) else np.median(rule.calibration.thresholds)
+    write_table(folder / "metrics.csv", (*final.metrics, "tau"), [(*final.metrics.values(), tau)])
+    write_table(folder / "fusion_params.csv", ("cue", "weight", "mean", "std"), _fusion_terms(rule))
     header = ("path", "offset_s", "label", "known", "nearest", "knownness", "accepted", "predicted")
     for name, results in (("val", validation), ("test", test)):
         write_table(folder / f"{name}_predictions.csv", header, _predictions(results) if results else [])
@@ -52,14 +93,14 @@ def known_classes(results: Results) -> list[dict[str, Any]]:
     for name, counts in results.outcomes(True).items():
         label = results.classes.index(name)
         claimed = int((results.accepted & (scored.predicted == label)).sum())
-        rows.append({
-            "label": name,
-            "n": int(counts.sum()),
+        shares = {
             "accuracy": counts[label] / counts.sum(),
             "rejected": counts[-1] / counts.sum(),
             "closed_set_accuracy": scored.named[scored.labels == label].mean(),
             "precision": counts[label] / claimed if claimed else np.nan,
-        })  # fmt: skip
+        }
+        shares = dict.fromkeys(shares, np.nan) if name in results.untold else shares
+        rows.append({"label": name, "n": int(counts.sum())} | shares)
     return rows
 
 

@@ -1,6 +1,6 @@
 """Which model a station should serve, and what that expects of each recording."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +36,14 @@ def base_bundle(settings: Settings) -> tuple[Bundle | None, str]:
 def current_model(settings: Settings, db: Database | None) -> Model:
     """The base bundle, or what it has been taught to be. Retraining the base starts afresh."""
     bundle, base_id = base_bundle(settings)
-    bundle = (_taught(db, base_id) if db else None) or bundle
+    return model_with((_taught(db, base_id) if db else None) or bundle, settings)
+
+
+def model_with(bundle: Bundle | None, settings: Settings) -> Model:
     placeless = [source.name for source in settings.sources if source.name not in settings.places]
     if not bundle and placeless and settings.places and not (settings.at or settings.species):
         raise UsageError(f"the source '{placeless[0]}' has no place; give it an `at`, or set `at` for all sources")
-    options = {name: getattr(settings, name) for name in ("species", "language", "min_score")}
+    options = {name: getattr(settings, name) for name in ("species", "language", "min_score", "thresholds")}
     return Model.open(bundle, settings.encoder, has_place=bool(settings.at or settings.places), **options)
 
 
@@ -61,18 +64,22 @@ def expected_in(recording: Recording, model: Model, settings: Settings) -> Expec
     """The species of its place and week, or of the whole year if its time is only a guess."""
     if not model.ranges:
         return None
-    is_dated = recording.time_source != "mtime" and recording.time_flag != "impossible"
-    day = datetime.fromtimestamp(recording.start + recording.utc_offset_s, UTC).date() if is_dated else None
-    place = settings.places.get(recording.source, settings.at)
+    place, day = when_and_where(recording, settings)
     if not (place or settings.species or model.bundle):
         raise UsageError(f"the source '{recording.source}' has no place; give --at LAT,LON")
     return model.expected(place, day)
 
 
-def fingerprint(model: Model, expected: Expected | None) -> str:
-    """Covers all that decides a recording's events, besides what was heard."""
-    language = model.names and model.names.language
-    return short_hash(decision.VERSION, model.id, model.encoder.id, model.min_score, language, expected and expected.id)
+def when_and_where(recording: Recording, settings: Settings) -> tuple[Place | None, date | None]:
+    is_dated = recording.time_source != "mtime" and recording.time_flag != "impossible"
+    day = datetime.fromtimestamp(recording.start + recording.utc_offset_s, UTC).date() if is_dated else None
+    return settings.places.get(recording.source, settings.at), day
+
+
+def fingerprint(model: Model, expected: Expected | None, bundle_id: str | None = None) -> str:
+    """Covers all that decides a recording's events, besides what was heard; as if with another bundle, if given."""
+    settings = model.min_score, sorted(model.thresholds.items()), model.names and model.names.language
+    return short_hash(decision.VERSION, bundle_id or model.id, model.encoder.id, *settings, expected and expected.id)
 
 
 def remembered(settings: Settings, model: Model) -> dict[str, Any]:
@@ -85,6 +92,7 @@ def remembered(settings: Settings, model: Model) -> dict[str, Any]:
         "places": settings.places,
         "language": model.names and model.names.language,
         "min_score": settings.min_score,
+        "thresholds": settings.thresholds,
         "file": file,
         "from_file": sorted(from_file),
     }
@@ -101,6 +109,7 @@ def as_served(settings: Settings, db: Database) -> Settings:
     base, at, species = served.get("base"), served.get("at"), served.get("species")
     earlier = {name: served.get(name) for name in ("encoder", "language", "min_score")} | {
         "bundle": base if base in (None, "none") else Path(base),
+        "thresholds": served.get("thresholds", {}),
         "at": at and Place(*at),
         "species": species and Path(species),
     }
@@ -109,6 +118,8 @@ def as_served(settings: Settings, db: Database) -> Settings:
     wanted = _wanted_encoder(settings)
     if not str(earlier["encoder"]).startswith(wanted):
         earlier["encoder"] = None
+    if "bundle" in given - settings.origin[1]:
+        earlier["thresholds"] = {}  # they may name classes that this bundle lacks
     if (given & {"at", "species"}) - (settings.origin[1] & set(removed)) or wanted not in ("", "birdnet"):
         earlier["at"], earlier["species"], places = None, None, {}  # a new place or list takes the place of both
     inherited = {name: value for name, value in earlier.items() if name not in given and name not in removed}

@@ -24,6 +24,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "species": {"metavar": "FILE", "help": "name the species in this list, in place of those expected at a place"},
     "language": {"metavar": "CODE", "help": "of species' names, such as de (default: this machine's, else English)"},
     "min_score": {"metavar": "S", "help": "from 0 to 1 (default: 0.25 for species, and a bundle's own threshold)"},
+    "thresholds": {
+        "action": "append",
+        "metavar": "NAME=S",
+        "help": "the same for one class or species; may be repeated",
+    },
     "bundle": {"metavar": "DIR", "help": "or none (default: <state>/bundle if any; else, without --at, the starter)"},
     "encoder": {"metavar": "E", "help": "where the encoder is on this machine, as KIND:PATH"},
     "device": {"choices": ("auto", "cpu", "cuda")},
@@ -132,9 +137,30 @@ def _parser() -> argparse.ArgumentParser:
     add("--bundle", dest="by_bundle", metavar="ID", help="the results of this bundle, in place of the current ones")
 
     summary = "decide stored recordings again, with another bundle, threshold, place or species list"
-    deciding = ("at", "species", "language", "min_score", *_MODEL, "precision", "hop_s", "channel", "timezone")
+    deciding = (
+        "at",
+        "species",
+        "language",
+        "min_score",
+        "thresholds",
+        *_MODEL,
+        "precision",
+        "hop_s",
+        "channel",
+        "timezone",
+    )
     add = command("reanalyse", "reanalyse:run", summary, *deciding)
     add("--source", action="append", default=[], type=_text, metavar="NAME", help="may be repeated")
+
+    summary = "measure precision and recall on annotated recordings"
+    add = command("evaluate", "evaluate:run", summary, *deciding[:5], *_MODEL, "timezone")
+    add("folder", nargs="?", type=Path, metavar="FOLDER", help="recordings with their tables, as for bioprof-train")
+    add("--data", type=Path, help=argparse.SUPPRESS)
+    add("--wanted-precision", "--precision", type=float, default=0.9, metavar="P", help="to find thresholds for (0.9)")
+    add("--per-file", action="store_true", help="count a class once a file, and not once a window")
+    add("--examples-only", action="store_true", help="the tables mark only examples; ignore the audio between marks")
+    add("--out", "-o", type=Path, metavar="DIR", help="for the report and curves (default: <state>/evaluation)")
+    add("--json", action="store_true")
 
     add = command("backup", "backup:run", "copy the store, labels, clips and bundles; the daemon may be running")
     add("folder", nargs="?", type=Path, metavar="FOLDER", help="a new folder")
@@ -143,6 +169,8 @@ def _parser() -> argparse.ArgumentParser:
     command("review", "review:review", "serve the review page without the daemon", *_MODEL, "host", "metrics_port")
 
     add = command("teach", "review:teach", "learn the labelled clips, and serve the result", *_MODEL)
+    add("--force", action="store_true", help="serve the lesson even if it clearly harms a class")
+    add("--replay", action="store_true", help=argparse.SUPPRESS)  # the page's, after it has rolled back
     add("--roll-back", "--rollback", action="store_true", help="go back to the bundle before the last lesson")
     return parser
 

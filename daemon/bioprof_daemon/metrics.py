@@ -16,10 +16,9 @@ import structlog
 from bioprof_daemon.records import Decided
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_model.arrays import Floats, logit
-from bioprof_model.decision.species import MIN_SCORE
 from bioprof_model.errors import AudioError
 from bioprof_model.labels import BACKGROUND
-from bioprof_model.model import Model
+from bioprof_model.model import MIN_SCORE, Model
 
 STATES = {
     "ok": "",
@@ -74,7 +73,7 @@ class Metrics:
         self.healthy = gauge("healthy", "1 while work is moving.")
         self._bundle = gauge("bundle_info", "The bundle being served.", ["bundle", "encoder", "method", "version"])
         self._device = gauge("device_info", "What the encoder runs on.", ["device", "precision"])
-        self._threshold = gauge("threshold", "The knownness at which a window is accepted.")
+        self._threshold = gauge("threshold", "The knownness at which a class is detected; of several, the median.")
         free = gauge("disk_free_bytes", "Free space where the state folder is.")
         free.set_function(lambda: shutil.disk_usage(settings.state_dir).free)
 
@@ -103,9 +102,7 @@ class Metrics:
         self._bundle.labels(model.id, model.encoder.spec.partition(":")[0], method, version("bioprof")).set(1)
         self._device.clear()
         self._device.labels(device, precision).set(1)
-        self._threshold.set(
-            bundle.rule.threshold if bundle and not model.min_score else logit(model.min_score or MIN_SCORE)
-        )
+        self._threshold.set(float(np.median(model.class_thresholds)) if bundle else logit(model.min_score or MIN_SCORE))
         series = {(name, own, age) for name in labels for own in labels[name] if own != BACKGROUND for age in _AGES}
         for key in series | self._series:
             (self._detections.labels if key in series else self._detections.remove)(*key)

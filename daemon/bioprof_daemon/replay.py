@@ -2,17 +2,18 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
 
 import numpy as np
 
-from bioprof_daemon.bundles import expected_in, fingerprint
+from bioprof_daemon.bundles import expected_in, fingerprint, when_and_where
 from bioprof_daemon.enrich.backgrounds import Backgrounds
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.records import Event
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import attaching, events, heard, recordings, spaces
+from bioprof_daemon.store import attaching, events, heard, lessons, recordings, spaces
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.recordings import Stored
 from bioprof_daemon.store.spaces import EmbeddingSpace
@@ -36,6 +37,30 @@ def batches(stored: Sequence[Stored]) -> Iterator[list[Stored]]:
         batch.append(own)
         windows += own.recording.next_window
     yield from [batch] if batch else []
+
+
+def replay_lessons(
+    db: Database, settings: Settings, model: Model, alone: Callable[[], AbstractContextManager[object]]
+) -> Iterator[int]:
+    """Decide again whatever was decided with these settings before the last lesson was given or rolled back.
+
+    Each batch is stored within `alone`, and its number of recordings is yielded.
+    """
+    earlier, space = lessons.relatives(db, model.id) - {model.id}, EmbeddingSpace.find(db, model)
+    if not earlier or not space:
+        return
+
+    def is_stale(own: Stored) -> bool:
+        expected = model.expected(*when_and_where(own.recording, settings))
+        was_ours = not own.decided_with or any(own.decided_with == fingerprint(model, expected, id_) for id_ in earlier)
+        return was_ours and bool(expected or model.bundle)
+
+    for batch in batches(list(filter(is_stale, recordings.analysed(db, [])))):
+        with alone():
+            now = (own._replace(recording=recordings.with_key(db, own.recording.key) or own.recording) for own in batch)
+            whole = [own for own in now if heard.is_complete(db, own.id, own.recording.next_window, space)]
+            Replay(db, settings, model, space).run(whole)
+        yield len(whole)
 
 
 class Replay:

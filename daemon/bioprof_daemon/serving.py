@@ -14,9 +14,11 @@ from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.patience import if_room
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER
+from bioprof_model.decision import Stretch, decide
 from bioprof_model.encoders import BirdNET
 from bioprof_model.encoders.birdnet_files import TERMS
 from bioprof_model.errors import BioprofError
+from bioprof_model.heard import Heard
 from bioprof_model.model import Model
 from bioprof_model.scorer import Scorer
 
@@ -81,10 +83,11 @@ class Serving:
                 old.runtime.device == "cuda" or np.array_equal(ranges, old_ranges)  # type: ignore[arg-type]
             )
             scorer = Scorer(model, old.runtime) if same_runtime else self._open(model)
-            if model.bundle:
-                model.bundle.rule(model.bundle.memory.embeddings[:1])
-                if not same_runtime:
-                    scorer.score_array(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
+            # Once the old runtime is in the pipeline's hands, only a new one may be tried from here.
+            if not same_runtime:
+                scorer.score_array(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
+            elif model.bundle:
+                decide([Stretch(Heard.silent(model.encoder, model.bundle.dimensions))], model)
         except Exception as error:  # whatever is wrong with it, the station must go on
             _log.error("new bundle refused; keeping the old one", bundle=old.model.id, reason=str(error))
             self._metrics.reloads.labels("refused").inc()

@@ -71,6 +71,15 @@ def _listed(field: str | None = None) -> BeforeValidator:
     return BeforeValidator(convert)
 
 
+def _by_name(value: Any) -> Any:
+    """Accept a table, the same as JSON, or NAME=VALUE once or in a list."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.startswith(("{", "[")) else [value]
+    if isinstance(value, list) and not all("=" in str(item) for item in value):
+        raise ValueError('write each as NAME=SCORE, such as "Tawny Owl=0.6"')
+    return dict(printable(item).rsplit("=", 1) for item in value) if isinstance(value, list) else value
+
+
 def _is_none(value: object) -> bool:
     return str(value).strip().lower() == "none"
 
@@ -84,6 +93,7 @@ Name = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 Zone = Annotated[str, AfterValidator(_valid_zone)]
 Seconds = Annotated[float, Field(ge=0, le=366 * 86400)]
 At = Annotated[Place | None, NoDecode, BeforeValidator(lambda value: None if _is_none(value) else parse_place(value))]
+Score = Annotated[float, Field(gt=0, lt=1)]
 Megabytes = Annotated[float, Field(ge=0, le=1e9)]
 
 
@@ -142,7 +152,8 @@ class Settings(SharedSettings):
     at: At = None
     species: UserPath | None = None
     language: Name | None = None
-    min_score: float | None = Field(None, gt=0, lt=1)
+    min_score: Score | None = None
+    thresholds: Annotated[dict[Name, Score], NoDecode, BeforeValidator(_by_name)] = Field(default_factory=dict)
     bundle: Annotated[Literal["none"] | Path, BeforeValidator(_bundle)] | None = None
     encoder: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -2,8 +2,10 @@
 
 import math
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -51,7 +53,7 @@ class Writer:
     def __init__(self, db: Database, settings: Settings, health: Health, metrics: Metrics) -> None:
         self._db, self._settings, self._health, self._metrics = db, settings, health, metrics
         self._clips, self._alerts = Clips(db, settings), Alerts(db, settings.alert_cooldown_s)
-        self._embedding_id = ""
+        self._embedding_id, self._lock = "", threading.Lock()
         self._space: EmbeddingSpace
         self._groups: Groups
         self._backgrounds: Backgrounds
@@ -64,6 +66,19 @@ class Writer:
 
     def write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
         """`heard` has a row for each window of the slices among `items`."""
+        with self._lock:
+            self._write(items, heard, model)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While another thread changes events and groups. What it holds of those is read again afterwards."""
+        with self._lock:
+            self._embedding_id = ""
+            yield
+        for wake in self.listeners:
+            wake()
+
+    def _write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
         batch = self._decide([item for item in items if isinstance(item, Slice)], heard, model) if heard else None
         patiently(lambda: self._commit(items, batch, model), self._health)
         if batch:

@@ -3,6 +3,7 @@
 import difflib
 import io
 import math
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
@@ -41,9 +42,7 @@ def _export(db: Database, settings: Settings, options: Namespace) -> None:
     if out and (out.suffix.lower() in SUFFIXES or out.resolve() in map(Path.resolve, (db.path, *journal.files(db)))):
         raise UsageError(f"{out} would take the place of a recording or the store; choose another name")
     if kind == "clips":
-        from bioprof_daemon.review.labels import export_clips
-
-        print(f"{export_clips(db, out)} labelled clips are in {out}; train on them with `bioprof-train --data {out}`")
+        _export_clips(db, settings, out)
         return
     selection = _selection(db, settings, options)
     rows: Iterable[Row]
@@ -63,6 +62,20 @@ def _export(db: Database, settings: Settings, options: Namespace) -> None:
         _write_each(out, rows, *_ANNOTATIONS[kind])
     else:
         _write(out, lambda file: _ANNOTATIONS[kind][0](rows, file))
+
+
+def _export_clips(db: Database, settings: Settings, out: Path) -> None:
+    """The command that it prints uses the station's encoder, and leaves the station's bundle alone."""
+    from bioprof_daemon.bundles import as_served, base_bundle
+    from bioprof_daemon.review.labels import export_clips
+    from bioprof_model.training.robust import MIN_WINDOWS
+
+    print(f"{export_clips(db, out)} labelled clips are in {out}. A class needs {MIN_WINDOWS}, unless BirdNET has it.")
+    served = as_served(settings, db)
+    bundle, folder = base_bundle(served)[0], out.resolve()
+    encoder = served.encoder or (bundle.encoder if bundle else "birdnet")
+    command = ["bioprof-train", "--data", str(folder), "--encoder", encoder, "--out", f"{folder}-bundle"]
+    print(f"Train on them with `{shlex.join(command)}`")
 
 
 def _selection(db: Database, settings: Settings, options: Namespace) -> Selection:

@@ -2,11 +2,12 @@
 
 import signal
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
-from bioprof_daemon.bundles import as_served
+from bioprof_daemon.bundles import as_served, current_model
 from bioprof_daemon.health import Health
+from bioprof_daemon.replay import replay_lessons
 from bioprof_daemon.review import lessons
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.opening import existing
@@ -26,17 +27,28 @@ def review(settings: Settings, _options: Namespace) -> None:
 
 def teach(settings: Settings, options: Namespace) -> None:
     with existing(settings.state_dir) as db:
+        settings = as_served(settings, db)
         if options.roll_back:
-            print(lessons.roll_back(as_served(settings, db), db))
+            print(lessons.roll_back(settings, db))
+        elif not options.replay:
+            _show(lessons.give_lesson(settings, db, options.force))
+        if db.in_use():
+            print("The daemon decides the stored recordings again by itself.")
             return
-        results = lessons.give_lesson(as_served(settings, db), db)
-    rows: list[dict[str, Any]] = [
-        *results["classes"],
-        {"label": "unknown sounds rejected", "new": "", **results["unknown"]},
-    ]
-    print(f"{'Held-out accuracy':<32} new clips  before   after")
+        with db.analysing():
+            count = sum(replay_lessons(db, settings, current_model(settings, db), nullcontext))
+        print(f"{count} stored recordings were decided again.")
+
+
+def _show(results: dict[str, Any]) -> None:
+    rows = [*results["classes"], {"label": "unknown sounds rejected", "new": "", "rejected": "", **results["unknown"]}]
+    print(f"{'Held-out accuracy':<32} new clips  rejected  before   after")
     for row in rows:
-        print(f"{harmless(row['label']):<32} {row['new']:>9} {row['before']:>7.0%} {row['after']:>7.0%}")
+        change = "".join("       -" if row[when] is None else f"{row[when]:>8.0%}" for when in ("before", "after"))
+        change = "  can't tell yet" if row["after"] is None else change
+        print(f"{harmless(row['label']):<32} {row['new']:>9} {row['rejected']:>9}{change}")
     if results["too_few"]:
         print(harmless(f"Left out until they have more clips: {', '.join(results['too_few'])}"))
+    if results["harmed"]:
+        print(harmless(f"This lesson harms {', '.join(results['harmed'])}."))
     print(f"Bundle {results['bundle']} is served from now on; `bioprof teach --roll-back` undoes that.")

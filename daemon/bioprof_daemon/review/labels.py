@@ -3,6 +3,7 @@
 import re
 import sqlite3
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
@@ -77,14 +78,20 @@ def export_clips(db: Database, folder: Path) -> int:
     """Copy labelled clips into the trainer's layout, named so that it groups them by recording. Returns how many."""
     if folder.exists() and any(folder.iterdir()):
         raise BioprofError(f"{folder} isn't empty, and a clip relabelled since would be in it twice; give a new folder")
-    rows = sound_clips(db)
-    for number, row in enumerate(rows):
-        home = folder / (UNKNOWN if row["name"] == UNKNOWN else f"known/{label_folder(row['name'])}")
+    rows, by_audio = [row for row in sound_clips(db) if row["name"]], defaultdict[object, dict[str, sqlite3.Row]](dict)
+    for row in rows:
+        by_audio[row["clip"], row["start_s"], row["end_s"]][row["name"]] = row
+    for number, named in enumerate(by_audio.values()):
+        (name, row), *others = named.items()
+        home = folder / ("together" if others else UNKNOWN if name == UNKNOWN else f"known/{label_folder(name)}")
         home.mkdir(parents=True, exist_ok=True)
-        if folder_label(home) != row["name"]:
-            (home / LABEL_FILE).write_text(row["name"], "utf-8")
-        data = clip_path(db, row["clip"]).read_bytes()
-        (home / f"{row['recording']}_{number}.wav").write_bytes(data if row["alone"] else _excerpt(data, row))
+        path, data = home / f"{row['recording']}_{number}.wav", clip_path(db, row["clip"]).read_bytes()
+        path.write_bytes(data if row["alone"] else _excerpt(data, row))
+        if others:  # several names for the same audio need a table
+            marks = (f"0\t{row['end_s'] - row['start_s']:.3f}\t{own}\n" for own in named)
+            path.with_suffix(".txt").write_text("".join(marks), "utf-8")
+        elif folder_label(home) != name:
+            (home / LABEL_FILE).write_text(name, "utf-8")
     return len(rows)
 
 

@@ -59,6 +59,8 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
             "undo": label_table.last_action(db),
             "teaching": teacher.running,
             "error": teacher.error,
+            "harmful": (teacher.error or "").startswith(lessons.HARMFUL),
+            "rejected": label_table.rejections(db),
             "lesson": lessons.latest(db, serving.get("base_id", "")),
             "running": db.in_use(),
         }
@@ -114,11 +116,14 @@ def blueprint(settings: Settings, db: Database) -> flask.Blueprint:
 
     @page.post("/api/teach")
     def teach() -> dict[str, str]:
-        teacher.start()
+        teacher.start(*["--force"] * (flask.request.get_json().get("force") is True))
         return {"done": "Teaching has begun"}
 
     @page.post("/api/rollback")
     def roll_back() -> dict[str, str]:
-        return {"done": lessons.roll_back(settings, db)}
+        done = lessons.roll_back(settings, db)
+        if not db.in_use() and not teacher.running:
+            teacher.start("--replay")
+        return {"done": done}
 
     return page

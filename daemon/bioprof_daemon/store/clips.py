@@ -14,7 +14,14 @@ from bioprof_model.files import sync
 PER_GROUP, PER_CLASS_AND_DAY = 60, 3
 """Unreviewed clips."""
 _ENOUGH_TO_TEACH = 12
-_UNLABELLED = "NOT EXISTS (SELECT 1 FROM labels WHERE labels.clip = clips.name AND labels.name > '')"
+
+
+def teaches(table: str = "labels") -> str:
+    """SQL for whether a label names a sound or rejects a detection. Its clip is then kept for good."""
+    return f"({table}.name > '' OR ({table}.name = '' AND {table}.about NOT IN ('unknown', 'background')))"
+
+
+_UNLABELLED = f"NOT EXISTS (SELECT 1 FROM labels WHERE labels.clip = clips.name AND {teaches()})"
 
 
 class Saved(NamedTuple):
@@ -98,7 +105,7 @@ def expendable(db: Database) -> list[sqlite3.Row]:
 def remove(db: Database, name: str) -> None:
     """Under the write lock, so that nobody labels it meanwhile; the file first, as the row may need room."""
     with db.transaction():
-        if not db.value("SELECT 1 FROM labels WHERE clip = ? AND name > ''", name):
+        if not db.value(f"SELECT 1 FROM labels WHERE clip = ? AND {teaches()}", name):
             clip_path(db, name).unlink(missing_ok=True)
             db.execute("UPDATE events SET clip = NULL WHERE clip = ?", name)
             db.execute("DELETE FROM clips WHERE name = ?", name)
@@ -115,7 +122,7 @@ def keep_for_good(db: Database, names: Iterable[str]) -> None:
 
 def strays(db: Database) -> list[Path]:
     """Files of ours that no row accounts for, and that were never labelled as far as can be told."""
-    kept = names(db) | {clip for (clip,) in db.execute("SELECT clip FROM labels WHERE name > ''")}
+    kept = names(db) | {clip for (clip,) in db.execute(f"SELECT clip FROM labels WHERE {teaches()}")}
     ours = (path for path in db.clips_dir.iterdir() if re.fullmatch(r"[0-9a-f]{20}\.wav", path.name))
     return [path for path in ours if path.stem not in kept and path.stat().st_mode & stat.S_IWUSR]
 

@@ -27,7 +27,7 @@ def say(
     with db.transaction():
         if not (rows := db.execute(chosen, json.dumps(events)).fetchall()):
             return None
-        clips.keep_for_good(db, {row["clip"] for row in rows} if name else ())
+        clips.keep_for_good(db, {row["clip"] for row in rows if name or row["kind"] == "detection"})
         action, changed = db.value("INSERT INTO actions VALUES (NULL, ?) RETURNING id", said := summary(len(rows))), []
         for row in rows:
             span = row["key"], row["channel"], row["offset_s"], row["offset_s"] + row["duration_s"], row["decided"]
@@ -67,12 +67,18 @@ def counts(db: Database) -> dict[str, int]:
     return dict(db.execute("SELECT name, count(*) FROM labels WHERE name > '' GROUP BY 1").fetchall())
 
 
+def rejections(db: Database) -> int:
+    """Detections that were dropped, with no other name."""
+    return db.value(f"SELECT count(*) FROM labels WHERE name = '' AND {clips.teaches()}")
+
+
 def named_clips(db: Database) -> list[sqlite3.Row]:
-    """Each label that gives a `name`: its `recording`, `clip`, and its span within that, unless it is `alone` there.
+    """Each label that gives a `name` or `rejects` a class: its `recording`, `clip`, and its span within that, unless it
+    is `alone` there.
 
     Audio that was labelled twice, as format 1 allowed, comes once, with the later name.
     """
-    return db.execute("""
+    return db.execute(f"""
         WITH latest AS (
             SELECT *, row_number() OVER (
                 PARTITION BY iif(start_s < 0, id, recording), channel, start_s, end_s, iif(alone, '', about)
@@ -80,7 +86,9 @@ def named_clips(db: Database) -> list[sqlite3.Row]:
             ) = 1 AS holds FROM labels WHERE name IS NOT NULL
         )
         SELECT l.name, l.recording, l.clip, bytes, checksum, min(l.alone) OVER own AND count(*) OVER own = 1 AS alone,
-               max(0, l.start_s - c.offset_s) AS start_s, l.end_s - c.offset_s AS end_s
-        FROM latest l LEFT JOIN clips c ON c.name = l.clip WHERE holds AND l.name > ''
+               max(0, l.start_s - c.offset_s) AS start_s, l.end_s - c.offset_s AS end_s, l.start_s AS at_s,
+               iif(l.about IN (l.name, 'unknown', 'background'), '', l.about) AS rejects
+        FROM latest l LEFT JOIN clips c ON c.name = l.clip
+        WHERE holds AND {clips.teaches("l")} AND (l.name > '' OR c.name > '')
         WINDOW own AS (PARTITION BY l.clip) ORDER BY c.rowid, l.start_s, l.name
     """).fetchall()

@@ -23,6 +23,12 @@ def base_of(db: Database, bundle_id: str) -> str:
     return db.value("SELECT base FROM lessons WHERE active AND bundle = ?", bundle_id) or bundle_id
 
 
+def relatives(db: Database, bundle_id: str) -> set[str]:
+    """This bundle's base and all that was ever taught from that; nothing if there has been no lesson."""
+    rows = db.execute("SELECT base, bundle FROM lessons WHERE base = ?", base_of(db, bundle_id))
+    return {own for row in rows for own in row}
+
+
 def state(db: Database) -> str | None:
     """Changes whenever a lesson is given or rolled back."""
     return db.value("SELECT group_concat(id) FROM lessons WHERE active")

@@ -13,11 +13,13 @@ import safetensors.numpy
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.rows import insert_rows
 from bioprof_model.arrays import Floats, signed_root, unit
+from bioprof_model.examples import Examples
 from bioprof_model.heard import Heard, Layout
 from bioprof_model.model import Model
 from bioprof_model.openset.cues import Space, Spread
 
 SKETCH_BYTES = 32
+_ENOUGH_TO_SCALE = 5
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,18 @@ class EmbeddingSpace:
 def _scaling(model: Model) -> bytes | None:
     if not model.bundle:
         return None
-    examples = model.bundle.memory[~model.bundle.memory.varied]
-    space = Space.fit(examples.embeddings)
-    spread = Spread.fit(space(examples.embeddings), examples.labels(model.bundle.labels))
+    memory = model.bundle.memory[~model.bundle.memory.varied]
+    if isinstance(memory, Examples):
+        embeddings, labels = memory.embeddings, memory.labels(model.bundle.labels)
+    else:
+        embeddings, labels = (
+            memory.heard.embeddings[:, 0],
+            np.unique(memory.holds(memory.labels), axis=0, return_inverse=True)[1],
+        )
+    if len(embeddings) < _ENOUGH_TO_SCALE:
+        return None
+    space = Space.fit(embeddings)
+    spread = Spread.fit(space(embeddings), labels)
     return safetensors.numpy.save(asdict(space) | asdict(spread))
 
 

@@ -97,14 +97,15 @@ export async function teach(summary) {
   const { lesson, labelled, teaching, error } = summary;
   const counts = Object.entries(labelled);
   const start = button(teaching ? "Teaching…" : "Teach now", "t", () => act("teach"), "button.primary");
-  start.disabled = teaching || !counts.length;
-  const change = (row) => [percent(row.before), h(row.after < row.before - 0.05 ? "b.unknown" : "b.known", {}, percent(row.after))];
+  start.disabled = teaching || !(counts.length || summary.rejected);
+  const change = (row) => row.after === null ? ["", "can’t tell yet"] : [row.before === null ? "" : percent(row.before), h(row.after < row.before - 0.05 ? "b.unknown" : "b.known", {}, percent(row.after))];
   const live = summary.running && lesson?.bundle === summary.bundle;
   return [
     heading("Teach", "The station keeps the classes it has, and learns the clips that you have labelled. Nothing else is learnt from."),
     counts.length ? table(["Label", "Clips"], counts) : h("p", {}, "Nothing is labelled yet. ", h("a", { href: "#groups" }, "Name an unknown sound"), " first."),
     h("p.row", {}, start, lesson && !teaching && button("Roll back", "r", () => act("rollback"))),
     error && h("p.unknown", { role: "alert" }, error),
+    summary.harmful && h("p", {}, button("Teach anyway", "", () => act("teach", { force: true }))),
     lesson && !teaching && [
       h("h2", {}, "Held-out accuracy in the last lesson"),
       h("p.soft", {}, live ? `The station is now using bundle ${lesson.bundle}.` : `The station will switch to bundle ${lesson.bundle}.`),
