@@ -6,6 +6,7 @@ once, and replayed for each bundle.
 
 import argparse
 import csv
+import json
 import os
 import random
 import re
@@ -109,22 +110,22 @@ def mediterranean(bench, data, is_birdnet, quick):
 
 
 def boobook(bench, data, name):
-    """Each site is held out in turn. A recording that is in both folders is tested once, as a positive."""
+    """Each site is held out in turn. The unit is a window of which its tables or its folder say something."""
 
     def site(path):
         return re.sub(r"_\d.*", "", path.name)
 
-    found, recordings = set(), {path.name: path for path in sorted(data.glob("*/*.ogg"))}
-    for held in sorted(set(map(site, recordings.values()))):
+    totals = np.zeros(3)
+    for held in sorted(set(map(site, data.glob("*/*")))):
         source, target = bench.new_folder(), bench.new_folder()
-        for path in (path for path in data.glob("*/*") if site(path) != held):
-            (home := source / (name if path.parent.name == "positive" else "negative")).mkdir(exist_ok=True)
+        for path in data.glob("*/*"):
+            side = name if path.parent.name == "positive" else "negative"
+            (home := (target if site(path) == held else source) / side).mkdir(exist_ok=True)
             (home / path.name).symlink_to(path)
-        for path in (path for path in recordings.values() if site(path) == held):
-            (target / path.name).symlink_to(path)
-        found |= {file for file, label in bench.events(target, *bench.train(source)) if label != "unknown"}
-    truth = {path.name for path in data.glob("positive/*.ogg")}
-    print(f"boobook, as '{name}': F1, precision, recall", *np.round(figures(truth, found), 1), flush=True)
+        flags = *bench.train(source), "--json", "--config", os.devnull, "--out", bench.new_folder()
+        (own,) = json.loads(output(*BIOPROF, "evaluate", target, *flags))["classes"]
+        totals += own["right"], own["detections"], own["annotated"]
+    print(f"boobook, as '{name}': precision, recall", *(100 * totals[0] / totals[1:]).round(1), flush=True)
 
 
 def speed(bench, data, encoder):

@@ -43,9 +43,9 @@ _REJECTION_WEIGHT = 3
 _REMEMBERED, _REMEMBERED_A_LABEL = 1500, 40
 """Windows that are kept for teaching, and half of the views kept as neighbours: the first, or the second a label."""
 _ENOUGH_OUTLIERS, _ENOUGH_OUTLIER_RECORDINGS = 40, 8
-_FALSE_UNKNOWNS = 0.11
+_FALSE_UNKNOWNS = 0.1
 """The share of familiar held-out windows that may be flagged."""
-_MIN_FAMILIAR = 15
+_MIN_FAMILIAR, _FEW_WINDOWS = 15, 3
 _NEVER = 1e6
 _CHUNK = 1024
 _STEPS = np.arange(-6, 8, 0.05)
@@ -256,7 +256,7 @@ class _Task:
         audible = views.sounding[rows] & sounds(windows.heard, views, gate)[1][rows, None]
         sounding = audible | (self.is_annotated & has_trace(windows.heard, views)[rows])
         is_unknown = self._outlier[rows].any(1) | held.left_out.any(1)
-        is_rare = self.holds[~windows.varied].sum(0) < MIN_WINDOWS  # held out, such a class is all but unknown
+        is_rare = self.holds[~windows.varied].sum(0) < _FEW_WINDOWS  # held out, such a class is all but unknown
         is_familiar = self._familiar[rows].all(1) & ~is_unknown & ~self.holds[rows][:, is_rare].any(1)
         is_real = ~windows.varied[rows]
         shares = [
