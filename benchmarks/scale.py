@@ -16,7 +16,7 @@ import soundfile
 
 from bioprof_daemon.records import Note, Recording
 from bioprof_daemon.sources.identity import signature
-from bioprof_daemon.store import opening
+from bioprof_daemon.store import blocks, opening
 from bioprof_daemon.store import recordings as recording_table
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.rows import insert_rows
@@ -71,35 +71,43 @@ def restart(work, bundle, size):
 
 
 def page(work, bundle, size):
-    """Answer times with `size` events, a tenth of them unknown, and the rate of analysis with and without a reader."""
+    """Answer times with `size` events of 150 species from 100 recorders, a hundredth of them unknown; and the rate of
+    analysis with and without a reader. The last 400,000 can be searched."""
     db, scorer, rng = new_store(work / "state"), Scorer.load(bundle), np.random.default_rng(0)
     (sample,) = hear(scorer.runtime, [Window(clip, SAMPLE_RATE) for clip in CLIPS[:4]])
-    space, labels = EmbeddingSpace.of(db, scorer.model, sample.layout), scorer.bundle.labels
+    space, season, count = EmbeddingSpace.of(db, scorer.model, sample.layout), 1.7e9, size // 20
+
+    def start(recording):
+        return season + recording // 100 * 180 * 86400 // (count // 100)
+
     with db.transaction() as connection:
-        for number in range(size // 10):
+        for number in range(count):
+            facts = {"outcome": "done", "analysed_s": 160, "path": b"%d" % number, "given_place": "46.5,6.0"}
             recording_table.save(
-                connection, Note(Recording(str(number), "old", "unit", 300 * number, outcome="done", analysed_s=80))
+                connection, Note(Recording(str(number), "old", f"unit{number % 100}", start(number), **facts))
             )
         insert_rows(connection, "groups", ((n, space.id, None, 0, 0, None, 0, None) for n in range(1, 3001)))
-        groups = np.where(np.arange(size) % 10, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()
+        groups = np.where(np.arange(size) % 100, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()
+        names, scores = (rng.zipf(1.2, size) % 150).tolist(), rng.exponential(1.5, size).round(4).tolist()
 
-        def event(n, group):
-            place = n + 1, str(n), n // 10 + 1, n % 10, 0, 0, 8, 30 * n, n // 120
-            return *place, "unknown" if group else "detection", labels[n % len(labels)], 1, 0, "old", group or None, 1
+        def event(n, group, name, score):
+            at = start(n // 20) + n % 20 * 8
+            place = n + 1, f"{n * 2654435761 % 2**32:08x}", n // 20 + 1, n % 20, 0, n % 20 * 8, 8, at, at // 3600
+            return *place, "unknown" if group else "detection", f"bird{name}", score - 1, -1, "old", group or None, 1
 
         columns = "seq, id, recording, window, channel, offset_s, duration_s, start, hour, kind, nearest, knownness"
-        insert_rows(
-            connection, f"events ({columns}, threshold, bundle, group_id, shown)", map(event, range(size), groups)
-        )
-        for first in range(int(0.6 * size), size, 10_000):  # the later ones can be searched
+        rows = map(event, range(size), groups, names, scores)
+        insert_rows(connection, f"events ({columns}, threshold, bundle, group_id, shown)", rows)
+        for first in range(max(0, size - 400_000), size, 10_000):
             heard = sample[rng.integers(len(sample), size=10_000)]
             heard.records["high"] ^= rng.integers(2, size=heard.records["high"].shape, dtype=np.int8)
             records = enumerate((own.tobytes() for own in heard.records), first)
-            rows = ((n // 10 + 1, n % 10, 0, space.id, own, zlib.crc32(own)) for n, own in records)
+            rows = ((n // 20 + 1, n % 20, 0, space.id, own, zlib.crc32(own)) for n, own in records)
             insert_rows(connection, "heard (recording, window, channel, space, record, checksum)", rows)
             insert_sketches(
                 connection, space, range(first + 1, first + 10_001), space.directions(heard.embeddings[:, 0])
             )
+    blocks.make_missing(db, size)  # as the daemon does while it analyses
     count = recordings(work / "first", "one long WAV", CLIPS, 2000)
     with daemon("--watch", work / "audio", "--bundle", bundle, state=db.state_dir) as (_, ready):
 
@@ -116,7 +124,7 @@ def page(work, bundle, size):
             began, first = time.perf_counter(), metric(ready["metrics"], "bioprof_windows_total")
             while (last := metric(ready["metrics"], "bioprof_windows_total")) < done + count:
                 meanwhile()
-                time.sleep(0.5)
+                time.sleep(0.2)
             return (last - first) / (time.perf_counter() - began)
 
         (work / "audio").mkdir()
@@ -128,7 +136,10 @@ def page(work, bundle, size):
             "api/overview",
             "api/groups",
             "api/groups/2",
-            "api/detections",
+            *(f"api/{view}" for view in ("choices", "species", "detections", "activity", "sites")),
+            "api/species?site=unit7&from=2024-01-01&to=2024-02-01&min=0.5",
+            "api/detections?species=bird1&order=time&skip=2400",
+            *(f"api/{view}?species=bird1" for view in ("activity", "validation", "presence")),
             f"api/like/{size}",
             f"clips/{clip}.png",
         ]
@@ -138,10 +149,10 @@ def page(work, bundle, size):
             rate("20240603_000000.wav", lambda: times.append((path := paths[len(times) % len(paths)], fetch(path)))),
         )
         for path in paths:
-            busy = max(took for own, took in times if own == path)
+            busy = max((took for own, took in times if own == path), default=0)
             idle = statistics.median(fetch(path) for _ in range(5))
-            print(f"{path[:18]:20} {idle:4.0f} ms idle, at most {busy:.0f} ms during analysis")
-        print(f"{alone:.1f} windows/s alone, {read:.1f} with two requests a second")
+            print(f"{path[:50]:52} {idle:4.0f} ms idle, at most {busy:.0f} ms during analysis")
+        print(f"{alone:.1f} windows/s alone, {read:.1f} with a request after each 0.2 s")
 
 
 def soak(work, bundle, size):
@@ -198,7 +209,7 @@ def trainer(work, bundle, size):
     print(f"{size} hours: exit status {status}, {time.perf_counter() - began:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB")
 
 
-PARTS = {growth: 450, restart: 100_000, page: 1_000_000, soak: 7, trainer: 100}
+PARTS = {growth: 450, restart: 100_000, page: 10_000_000, soak: 7, trainer: 100}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--bundle", required=True)
 commands = parser.add_subparsers(required=True)

@@ -110,7 +110,7 @@ def test_each_kind_of_arrival(tmp_path, inbox, start, bundle, expected, prelude)
         if kind not in ("broken-and-resumed", "preallocated-and-stalled"):
             assert sum(event["recorder"] == kind for event in daemon.events) == len(expected), kind
     assert query(daemon.state, "SELECT DISTINCT outcome, reason FROM recordings") == [("done", None)]
-    assert query(daemon.state, "SELECT sum(count) FROM activity") == [(len(ARRIVALS) * len(expected),)]
+    assert query(daemon.state, "SELECT count(*) FROM events WHERE shown") == [(len(ARRIVALS) * len(expected),)]
 
 
 def test_a_recording_is_followed_while_it_grows(inbox, start, bundle):

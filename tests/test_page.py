@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from bioprof_model import Scorer
 from clips import find
-from support import NAME, calls, echoes, get, query, run, wait_for, write
+from support import NAME, answers, calls, echoes, exported, free_port, get, query, run, wait_for, write
 
 
 def name_and_teach(page, daemon, groups, name):
@@ -137,12 +137,126 @@ def test_reviewing_by_keyboard_with_undo_and_labels_as_text(page, daemon):
     ]
 
 
-@pytest.mark.parametrize("view", ["groups", "group/1", "detections", "station", "teach"])
-def test_each_view_fits_a_phone(page, daemon, view):
+def test_each_view_fits_a_phone(page, daemon):
     page.set_viewport_size({"width": 360, "height": 740})
-    page.goto(f"{daemon.url}#{view}")
-    expect(page.locator("h1")).to_be_visible()
-    assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
+    for view in (
+        "species",
+        "detections",
+        "activity",
+        "validate?species=species0",
+        "groups",
+        "group/1",
+        "station",
+        "sites",
+    ):
+        page.goto(f"{daemon.url}#{view}")
+        expect(page.locator("main .card, main table").first).to_be_visible()
+        wider = "[document.documentElement, ...document.querySelectorAll('.scroll')].filter((own) => own.scrollWidth > own.clientWidth)"
+        assert page.evaluate(f"() => {wider}.length") == 0, view
+
+
+def names(daemon):
+    return [name for (name,) in query(daemon.state, "SELECT name FROM labels WHERE name IS NOT NULL ORDER BY 1")]
+
+
+def test_one_gesture_is_one_action_and_two_tabs_leave_each_other_alone(page, daemon):
+    other = page.context.browser.new_page()
+    for tab in (page, other):
+        tab.goto(f"{daemon.url}#group/1")
+        expect(tab.locator("article")).to_have_count(7)
+    places = [card.bounding_box() for card in other.locator("article").all()]
+    other.get_by_label("Name this clip…").last.fill("half typed")
+    other.get_by_role("button", name="Drop").first.dblclick()
+    expect(other.get_by_text("Dropped 1 clip")).to_be_visible()
+    assert [card.bounding_box() for card in other.locator("article").all()] == places
+    expect(other.get_by_label("Name this clip…").last).to_have_value("half typed")
+
+    page.get_by_label("Name this sound…").fill("tawney owl")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("1 that someone else had labelled")).to_be_visible()
+    assert names(daemon) == ["", *["tawney owl"] * 6]
+    other.get_by_role("button", name="Undo").click()
+    wait_for(lambda: names(daemon) == ["tawney owl"] * 6)
+    expect(other.get_by_role("button", name="Undo")).to_be_disabled()
+
+    page.get_by_role("link", name="Teach", exact=True).click()
+    expect(page.get_by_text("Some labels have not been taught yet")).to_be_visible()
+    page.get_by_role("button", name="Teach now").click()
+    expect(page.get_by_text("The station is now using bundle")).to_be_visible(timeout=120_000)
+    page.get_by_role("button", name="Rename tawney owl").click()
+    page.get_by_label("Rename or merge").fill("Tawny Owl")
+    page.keyboard.press("Enter")
+    wait_for(
+        lambda: query(daemon.state, "SELECT count(*) FROM events WHERE shown AND decided = 'Tawny Owl'") == [(7,)], 120
+    )
+    assert names(daemon) == ["Tawny Owl"] * 6
+    assert "tawney" not in get(f"{daemon.url}api/species")[1]
+
+
+def test_a_correction_stays_and_so_does_the_page(page, daemon):
+    page.goto(f"{daemon.url}#detections?species=species0")
+    page.get_by_label("Correct to…").fill("species2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The model said species0")).to_be_visible()
+    page.get_by_role("button", name="Confirm").click()
+    page.get_by_role("button", name="Similar").click()
+    for box in [page.get_by_role("checkbox").nth(n) for n in (3, 4)]:
+        box.check()
+    page.get_by_label("Name the selected…").fill("frog")
+    page.keyboard.press("Enter")
+    wait_for(lambda: names(daemon) == ["frog", "frog", "species2"])
+
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.get_by_role("button", name="Similar").nth(5).scroll_into_view_if_needed()
+    page.wait_for_timeout(200)
+    scrolled = page.evaluate("() => scrollY")
+    page.get_by_role("button", name="Similar").nth(5).click()
+    wait_for(lambda: page.evaluate("() => scrollY") == 0)
+    page.go_back()
+    wait_for(lambda: page.evaluate("() => scrollY") == scrolled > 1000)
+
+    page.context.set_offline(True)
+    page.get_by_role("link", name="Species").click()
+    expect(page.get_by_text("The station isn’t answering").first).to_be_visible()
+    page.context.set_offline(False)
+    page.get_by_role("button", name="Try again").first.dispatch_event("click")
+    expect(page.get_by_role("link", name="frog")).to_be_visible()
+
+
+def test_validating_by_keyboard_from_another_host_behind_tls(tmp_path, inbox, start, bundle, page, spawn):
+    for day in range(1, 4):
+        write(inbox / f"2024050{day}_060000.wav", calls(0, 0, take=100 * day))
+    daemon, port = (
+        start("--watch", inbox, "--bundle", bundle, env={"BIOPROF_REVIEW_TOKEN": "one+two/three=="}).ready(),
+        free_port(),
+    )
+    daemon.wait_for_windows(6)
+    certify = "req -x509 -newkey rsa:2048 -nodes -subj /CN=station.localhost -keyout key.pem -out site.pem"
+    assert spawn("openssl", *certify.split()).wait() == 0
+    (tmp_path / "nginx.conf").write_text(f"""daemon off; master_process off; pid nginx.pid; events {{}} http {{
+        access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+        server {{ listen 127.0.0.1:{port} ssl; ssl_certificate site.pem; ssl_certificate_key key.pem;
+        location /birds/ {{ proxy_pass {daemon.url}; proxy_set_header Host $http_host;
+        proxy_set_header X-Forwarded-For 192.0.2.1; proxy_set_header X-Forwarded-Proto https; }} }} }}""")
+    spawn("nginx", "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf")
+    wait_for(lambda: answers(port))
+    afar, address = page.context.browser.new_page(ignore_https_errors=True), f"https://station.localhost:{port}/birds/"
+    assert afar.goto(address).status == 401
+    afar.goto(f"{address}?token=one+two/three==#validate?species=species0")
+    expect(afar.get_by_text("Is this species0?")).to_be_visible()
+    for key in "nsn":
+        afar.keyboard.press(key)
+    expect(afar.get_by_text("0 yes, 2 no and 1 unsure, of 6 detections")).to_be_visible()
+    assert sorted(row["review"] for row in exported(daemon.state)) == ["", "", "", "dropped", "dropped", "unsure"]
+
+    afar.get_by_label("Question").select_option("presence")
+    days = {row["start"][:10] for row in exported(daemon.state) if not row["review"]}
+    for done in range(len(days)):
+        expect(afar.get_by_text(f"Present on {done} of 3")).to_be_visible()
+        afar.keyboard.press("y")
+    expect(afar.get_by_text("Every site and day has been decided")).to_be_visible()
+    assert len(exported(daemon.state, "--confirmed")) == len(days)
 
 
 def test_another_website_gets_nothing(tmp_path, page, daemon):

@@ -49,7 +49,11 @@ def test_a_replay_needs_no_audio_and_gives_what_an_analysis_would(tmp_path, inbo
 
     assert reanalyse(state)["bundle"] == old, "with no --bundle, the one that the station serves"
     assert stored(state, DECIDED) == before
-    assert len(exported(state, "--bundle", old)) == len(first) == query(state, "SELECT sum(count) FROM activity")[0][0]
+    assert (
+        len(exported(state, "--bundle", old))
+        == len(first)
+        == query(state, "SELECT count(*) FROM events WHERE shown")[0][0]
+    )
     assert {row["bundle"] for row in exported(state, "--bundle", new)} == {new}
 
     said, named = reanalyse(state, "--min-score", 0.9999999), sum(event["event"] == "detection" for event in first)

@@ -20,7 +20,7 @@ from bioprof_daemon.store import opening
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_daemon.web import create_app
-from bioprof_model import Scorer, Unknown, Verdict
+from bioprof_model import Detection, Scorer, Unknown, Verdict
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.windows import Window
 from bioprof_model.heard import Layout
@@ -71,7 +71,7 @@ def test_speech_is_never_saved_even_among_birds(audio, inbox, state, bundle):
     assert all(map(has_speech, voices + mixed))
     withheld = sum(map(has_speech, birds))
     print(f"{withheld} of {len(birds)} bird clips are withheld")
-    assert withheld < 0.1 * len(birds)
+    assert withheld <= 7
     write(inbox / NAME, np.concatenate(voices[:5] + mixed[:5]) / 2)
     assert len({event["offset_s"] // 8 for event in once(inbox, state, bundle)}) == 10
     assert not list((state / "clips").iterdir())
@@ -137,7 +137,7 @@ def test_a_token_opens_the_page_to_other_machines(db):
         {"environ_overrides": {"REMOTE_ADDR": "192.0.2.1"}},
     )
     paths = ("/api/groups", "/?token=wrong", "/?token=a+long+secret", "/api/groups")
-    assert [page.get(path, **afar).status_code for path in paths] == [401, 401, 200, 200]
+    assert [page.get(path, **afar).status_code for path in paths] == [401, 401, 303, 200]
 
 
 def test_only_saved_clips_are_served_and_bad_requests_are_refused(db):
@@ -178,3 +178,20 @@ def test_a_backlog_of_speech_does_not_take_endless_checks(state):
         assert not clips.save([decided] * 6)
     assert 300 < len(checked) < 400
     assert not list(db.clips_dir.iterdir())
+
+
+def test_live_audio_keeps_clips_across_scores(state):
+    state.mkdir()
+    opening.prepare(db := Database(state))
+    clips, window = Clips(db, Settings(state_dir=state, min_free_mb=0, save_speech=True)), Window(calls(0), RATE)
+    kept = {}
+    for outcome in ("done", "live"):
+        recording, kept[outcome] = Recording(outcome, "source", "unit", outcome=outcome), []
+        for knownness in np.linspace(5, -1, 30):
+            found = Detection(outcome, None, 0, knownness, -1, 0, 8, np.zeros(1))
+            verdict = Verdict("known", outcome, knownness, -1, None, 0, 8, 0, -30, np.zeros(1), [found])
+            kept[outcome] += [knownness] * len(
+                clips.save([Decided(recording, window, verdict, False, Event.all_of(recording, 0, verdict))])
+            )
+    assert min(kept["done"]) > 4
+    assert {int(10 / (1 + np.exp(-knownness))) for knownness in kept["live"]} == set(range(2, 10))

@@ -109,7 +109,7 @@ def test_damage_to_one_table_leaves_the_rest_and_the_lesson(original, state, bun
     assert (stored(state), reviews(state), query(state, "PRAGMA integrity_check")) == (events, OWLS, [("ok",)])
     (aside,) = state.glob("damaged-*")
     assert str(aside) in run("bioprof", "status", "--state-dir", state).stdout
-    assert reanalyse(state)["from_audio"] == 1
+    assert reanalyse(state, "--min-score", 0.6)["from_audio"] == 1
 
 
 def test_a_lost_or_torn_journal_is_written_again(original, state, bundle):
@@ -180,7 +180,7 @@ def test_every_export_follows_the_review_and_shows_the_models_answer(state):
     raven = csv.DictReader(run(*export, "raven").stdout.splitlines(), delimiter="\t")
     assert [(row["Annotation"], row["Review"], row["Model Label"]) for row in raven] == told
     assert [line.split("\t")[2] for line in run(*export, "audacity").stdout.splitlines()] == [row[0] for row in told]
-    counts = dict(query(state, "SELECT name, sum(count) FROM activity GROUP BY 1"))
+    counts = {row["label"]: int(row["detections"]) for row in exported(state, "--format", "species")}
     assert (counts["owl"], counts["species0"], counts["wren"]) == (6, 1, 1)
 
 

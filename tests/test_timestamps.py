@@ -75,7 +75,7 @@ def test_any_name_and_metadata_give_a_time(name, chunks, mtime):
 
 def test_the_recorder_is_its_serial_else_its_folder():
     paths = ["x/S4A03895_0+1_20190522_000000.wav", "pond/20190522/rec_20190522_000000.wav", "20190522/a.wav"]
-    assert [recorder_of({}, PurePath(path), "card") for path in paths] == ["S4A03895", "pond", "card"]
+    assert [recorder_of({}, PurePath(path), "card")[0] for path in paths] == ["S4A03895", "pond", "card"]
 
 
 def test_real_recorders_files(audio, state, bundle):

@@ -52,6 +52,13 @@ def find_species(labels: Sequence[str], audio_model: Path, language: str) -> lis
     return list(map(number, labels))
 
 
+@cache
+def ebird_codes() -> dict[str, str]:
+    """By scientific name."""
+    lines = (line.partition(" ") for line in _CODES.read_text("utf-8").splitlines() if not line.startswith("#"))
+    return {name: code for code, _, name in lines}
+
+
 def _lines(path: Path) -> list[tuple[int, str]]:
     try:
         if path.stat().st_size > _MAX_BYTES:
@@ -84,9 +91,8 @@ def _lookup(audio_model: Path, language: str) -> dict[str, int]:
         labels = read_labels(files[code])
         lookup |= {_plain(common): number for number, (_, common) in enumerate(labels) if common}
     scientific = {_plain(name): number for number, (name, _) in enumerate(labels)}
-    codes = (word for line in _CODES.read_text().splitlines() if not line.startswith("#") for word in line.split())
-    lookup = {code: number for number, code in enumerate(codes)} | lookup
-    return lookup | scientific
+    codes = {code: scientific[own] for name, code in ebird_codes().items() if (own := _plain(name)) in scientific}
+    return codes | lookup | scientific
 
 
 def _plain(name: str) -> str:

@@ -1,5 +1,6 @@
 """From labelled files to labelled windows, cut as the daemon cuts them; and what is made up beside those."""
 
+import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,9 +35,10 @@ _CLEAR_CALL_DB, _STRETCH_S = 25, 16
 
 def windows_of(embedder: Embedder, files: Sequence[LabelledFile], title: str = "embedding") -> Iterator[Labelled]:
     """Every window of which something is known, some hundreds at a time."""
-    keys, held = embedder.hear([Clip(file.path, span_s=file.span_s) for file in files], title), list[Labelled]()
-    count = 0
-    for place, (file, key) in enumerate(zip(files, keys, strict=True)):
+    keys = iter(embedder.hear([Clip(file.path, span_s=file.span_s) for file in files if not file.heard], title))
+    held, count = list[Labelled](), 0
+    for place, file in enumerate(files):
+        key = hashlib.sha256(bytes(file.path)).hexdigest() if file.heard else next(keys)
         for part in _labelled(embedder, file, key, place):
             held.append(part)
             if (count := count + len(part)) >= 512:
@@ -148,7 +150,7 @@ def _labelled(embedder: Embedder, file: LabelledFile, key: str, place: int) -> I
     labels = tuple(sorted({mark.label for mark in file.marks} - {""}))
     is_call = file.is_clip and any(mark.present and mark.label != BACKGROUND for mark in file.marks)
     before = None
-    for heard, _ in embedder.cache.heard(key):
+    for heard in [file.heard] if file.heard else (own for own, _ in embedder.cache.heard(key)):
         records, count = heard.records, len(heard)
         marks = _marks(file, labels, heard, Views(heard, embedder.encoder.views_s))
         stretches = np.array([f"{key[:12]}+{number:.0f}" for number in records["offset_s"] // _STRETCH_S])

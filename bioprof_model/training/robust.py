@@ -322,8 +322,9 @@ def _thresholds(
 ) -> Floats:
     """For the best F1. Each class's is drawn towards that of all, and that towards the default for species.
 
-    `present` and `absent` are each the [windows, classes] logits and their weights. A class that `is_untried` against
-    other real sounds is kept close to its own examples. Under a `marked_share` of 1, some false detections are doubted.
+    `present` and `absent` are each the [windows, classes] logits and their weights. A class that is no species is kept
+    close to its own examples, the more so if it `is_untried` against other real sounds. Under a `marked_share` of 1,
+    some false detections are doubted.
     """
 
     def passing(logits: Floats, weights: Floats) -> Floats:
@@ -342,9 +343,10 @@ def _thresholds(
     for group in (is_species, ~is_species):
         shared = _STEPS[np.argmax(gains[:, group].sum(1) - (_STEPS - logit(MIN_SCORE)) ** 2)]
         thresholds[group] = _STEPS[np.argmax(gains[:, group] - 2 * (_STEPS[:, None] - shared) ** 2, axis=0)]
-    for number in np.flatnonzero(is_untried & ~is_species & present[1].any(0)):
+    for number in np.flatnonzero(~is_species & present[1].any(0)):
         thresholds[number] = max(
-            thresholds[number], np.quantile(present[0][present[1][:, number] > 0, number], 0.05) - 1
+            thresholds[number],
+            np.quantile(present[0][present[1][:, number] > 0, number], 0.05) - (1 if is_untried[number] else 2),
         )
     return thresholds.round(2)
 

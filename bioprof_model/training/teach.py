@@ -37,8 +37,9 @@ _HARM_SHARE, _HARM_WINDOWS = 0.25, 4
 class Lesson:
     bundle: Bundle
     classes: list[dict[str, Any]]
-    """For each class: its `label`; its numbers of `new` clips and of `rejected` ones; the share of its held-out windows
-    that were detected `before` and `after`, or None if there are too few to tell; and its `counts` then and now."""
+    """For each class: its `label`; whether that name `is_new` to the model; its numbers of `new` clips and `rejected`
+    ones; the share of its held-out windows that were detected `before` and `after`, or None if there are too few to
+    tell; and its `counts` of right, missed and false then and now."""
     unknown: dict[str, float | None]
     """The share of held-out unknown windows in which no class was detected, `before` and `after`."""
     too_few: list[str]
@@ -89,11 +90,15 @@ def teach(
 
     calibration = replace(fit.detectors.calibration, follows_range=np.isin(taught.species, seasonal))
     taught = replace(taught, rule=replace(fit.detectors, calibration=calibration))
-    clips = [Clip(file.path, file.marks[0].label) for file in files]
+    clips = [Clip(file.path, file.marks[0].label) for file in files if not file.heard]
     facts = {"taught_from": model.id, "taught_clips": len(files)}
     taught = assemble.with_precision(taught, fit.margins, embedder, clips, base.ranges if base else None, **facts)
     rows = [
-        {"label": label, "new": sum(own.label == label and own.present for own in marks)}
+        {
+            "label": label,
+            "is_new": label in new and species[label] < 0,
+            "new": sum(own.label == label and own.present for own in marks),
+        }
         | {"rejected": sum(own.label == label and not own.present for own in marks)}
         | _change(label, before, after)
         for label in classes

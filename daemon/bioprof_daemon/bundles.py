@@ -1,6 +1,9 @@
 """Which model a station should serve, and what that expects of each recording."""
 
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +11,16 @@ import structlog
 
 from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.sites import current_sites
 from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
 from bioprof_model import decision
 from bioprof_model.bundle import STARTER, Bundle, located
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.model import UNTRAINED, Model
-from bioprof_model.species.expected import Expected, Place
+from bioprof_model.species.expected import Expected, Place, parse_place
+
+_parse_place = lru_cache(4096)(parse_place)
 
 
 def base_folder(settings: Settings) -> Path | None:
@@ -36,15 +42,22 @@ def base_bundle(settings: Settings) -> tuple[Bundle | None, str]:
 def current_model(settings: Settings, db: Database | None) -> Model:
     """The base bundle, or what it has been taught to be. Retraining the base starts afresh."""
     bundle, base_id = base_bundle(settings)
-    return model_with((_taught(db, base_id) if db else None) or bundle, settings)
+    model = model_with((_taught(db, base_id) if db else None) or bundle, settings)
+    chosen = (db.fact("thresholds") or {}).get(base_id, {}) if db else {}
+    chosen = {
+        name: score for name, score in chosen.items() if model.classes_called(name) or model.species_called(name) >= 0
+    }
+    return replace(model, thresholds=chosen | dict(model.thresholds)) if chosen else model
 
 
 def model_with(bundle: Bundle | None, settings: Settings) -> Model:
+    """The coordinates in sites.csv ask for species only where no bundle of the user's, nor the starter, is served."""
+    has_sites = not base_folder(settings) and bool(current_sites(settings).places)
     placeless = [source.name for source in settings.sources if source.name not in settings.places]
-    if not bundle and placeless and settings.places and not (settings.at or settings.species):
+    if not bundle and placeless and settings.places and not (settings.at or settings.species or has_sites):
         raise UsageError(f"the source '{placeless[0]}' has no place; give it an `at`, or set `at` for all sources")
     options = {name: getattr(settings, name) for name in ("species", "language", "min_score", "thresholds")}
-    return Model.open(bundle, settings.encoder, has_place=bool(settings.at or settings.places), **options)
+    return Model.open(bundle, settings.encoder, has_place=bool(settings.at or settings.places or has_sites), **options)
 
 
 def _taught(db: Database, base_id: str) -> Bundle | None:
@@ -73,23 +86,33 @@ def expected_in(recording: Recording, model: Model, settings: Settings) -> Expec
 def when_and_where(recording: Recording, settings: Settings) -> tuple[Place | None, date | None]:
     is_dated = recording.time_source != "mtime" and recording.time_flag != "impossible"
     day = datetime.fromtimestamp(recording.start + recording.utc_offset_s, UTC).date() if is_dated else None
-    return settings.places.get(recording.source, settings.at), day
+    if written := recording.site_place or recording.own_place or recording.given_place:
+        return _parse_place(written), day
+    return settings.places.get(recording.source, settings.at) or _first_site(settings), day
 
 
-def fingerprint(model: Model, expected: Expected | None, bundle_id: str | None = None) -> str:
-    """Covers all that decides a recording's events, besides what was heard; as if with another bundle, if given."""
+def _first_site(settings: Settings) -> Place | None:
+    """The best guess for a recording that sites.csv doesn't list, if that file alone asks for species."""
+    with suppress(UsageError):
+        return None if base_folder(settings) else next(iter(current_sites(settings).places), None)
+    return None
+
+
+def fingerprint(model: Model, expected: Expected | None) -> str:
+    """Covers all that decides a recording's events, besides what was heard."""
     settings = model.min_score, sorted(model.thresholds.items()), model.names and model.names.language
-    return short_hash(decision.VERSION, bundle_id or model.id, model.encoder.id, *settings, expected and expected.id)
+    return short_hash(decision.VERSION, model.id, model.encoder.id, *settings, expected and expected.id)
 
 
 def remembered(settings: Settings, model: Model) -> dict[str, Any]:
     """What `as_served` needs, as JSON."""
     file, from_file = settings.origin
-    paths = {"base": settings.bundle, "species": settings.species}
+    paths = {"base": settings.bundle, "species": settings.species, "sites": settings.sites}
     return {name: path and str(path) for name, path in paths.items()} | {
         "encoder": settings.encoder,
         "at": settings.at,
         "places": settings.places,
+        "site_files": [str(path) for path in settings.site_files if path.parent != settings.state_dir],
         "language": model.names and model.names.language,
         "min_score": settings.min_score,
         "thresholds": settings.thresholds,
@@ -112,6 +135,7 @@ def as_served(settings: Settings, db: Database) -> Settings:
         "thresholds": served.get("thresholds", {}),
         "at": at and Place(*at),
         "species": species and Path(species),
+        "sites": Path(served["sites"]) if served.get("sites") else None,
     }
     listed = {source.name for source in settings.sources} if is_same_file else set()
     places = {name: Place(*place) for name, place in served.get("places", {}).items() if name not in listed}
@@ -123,7 +147,7 @@ def as_served(settings: Settings, db: Database) -> Settings:
     if (given & {"at", "species"}) - (settings.origin[1] & set(removed)) or wanted not in ("", "birdnet"):
         earlier["at"], earlier["species"], places = None, None, {}  # a new place or list takes the place of both
     inherited = {name: value for name, value in earlier.items() if name not in given and name not in removed}
-    return settings.model_copy(update=inherited).with_places(places)
+    return settings.model_copy(update=inherited).with_places(places, list(map(Path, served.get("site_files", []))))
 
 
 def _wanted_encoder(settings: Settings) -> str:

@@ -21,6 +21,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "mic": {"action": "append", "nargs": "?", "const": "", "metavar": "NAME", "help": "a microphone; may be repeated"},
     "stream": {"action": "append", "metavar": "URL", "help": "an RTSP or HTTP stream; may be repeated"},
     "at": {"metavar": "LAT,LON", "help": "name species with BirdNET, as expected at this place; such as 42.48,-76.45"},
+    "sites": {
+        "metavar": "FILE",
+        "help": "where each recorder was (default: sites.csv in the state or a watched folder)",
+    },
     "species": {"metavar": "FILE", "help": "name the species in this list, in place of those expected at a place"},
     "language": {"metavar": "CODE", "help": "of species' names, such as de (default: this machine's, else English)"},
     "min_score": {"metavar": "S", "help": "from 0 to 1 (default: 0.25 for species, and a bundle's own threshold)"},
@@ -41,6 +45,19 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "state_dir": {"metavar": "DIR", "help": "where the store, clips and trained bundle are"},
 }
 _ALIASES = {"metrics_port": ["--port"], "hop_s": ["--hop"], "min_score": ["--threshold"]}
+_FORMATS = (
+    "csv",
+    "parquet",
+    "raven",
+    "audacity",
+    "birdnet",
+    "birdnet-csv",
+    "effort",
+    "history",
+    "species",
+    "darwin-core",
+    "clips",
+)
 _MODEL = ("bundle", "encoder", "device")
 
 
@@ -125,16 +142,26 @@ def _parser() -> argparse.ArgumentParser:
     add("--count", type=int, default=10, metavar="N", help="entries in each list (default 10)")
     add("--json", action="store_true")
 
-    add = command("export", "export:run", "write events, effort or labelled clips", "timezone")
-    add("--format", choices=("csv", "parquet", "raven", "audacity", "effort", "clips"), help="default: csv")
-    add("--out", "-o", type=Path, metavar="PATH", help="a file, or a folder for a table a recording (default: print)")
+    def selecting(add: Callable[..., object]) -> None:
+        add("--from", "--since", dest="since", metavar="TIME", help="ISO 8601, inclusive")
+        add("--to", "--until", dest="until", metavar="TIME", help="ISO 8601, exclusive")
+        for name in ("label", "site", "source", "recorder"):
+            add(f"--{name}", action="append", default=[], type=_text, metavar="NAME", help="may be repeated")
+        add("--min-score", dest="least_score", type=float, default=0, metavar="S", help="leave out weaker detections")
+        add("--confirmed", action="store_true", help="only what a person has confirmed or named")
+
+    add = command("export", "export:run", "write events, effort, survey tables or labelled clips", "timezone", "sites")
+    add("--format", choices=_FORMATS, help="default: csv")
+    add("--out", "-o", type=Path, metavar="PATH", help="a file, or a folder for several tables (default: print)")
     add("--effort", action="store_true", help="seconds analysed and gaps per recorder and hour, in place of events")
     add("--bouts", action="store_true", help="merge adjacent windows of one label")
-    add("--from", "--since", dest="since", metavar="TIME", help="ISO 8601, inclusive")
-    add("--to", "--until", dest="until", metavar="TIME", help="ISO 8601, exclusive")
-    for name in ("label", "source", "recorder"):
-        add(f"--{name}", action="append", default=[], type=_text, metavar="NAME", help="may be repeated")
+    add("--occasion-days", type=int, default=1, metavar="N", help="the length of a history's occasions (default 1)")
+    selecting(add)
     add("--bundle", dest="by_bundle", metavar="ID", help="the results of this bundle, in place of the current ones")
+
+    add = command("report", "export:report", "write a survey's results as one HTML file", "timezone", "sites")
+    add("--out", "-o", type=Path, default=Path("report.html"), metavar="FILE", help="default: %(default)s")
+    selecting(add)
 
     summary = "decide stored recordings again, with another bundle, threshold, place or species list"
     deciding = (
@@ -148,6 +175,7 @@ def _parser() -> argparse.ArgumentParser:
         "hop_s",
         "channel",
         "timezone",
+        "sites",
     )
     add = command("reanalyse", "reanalyse:run", summary, *deciding)
     add("--source", action="append", default=[], type=_text, metavar="NAME", help="may be repeated")
@@ -166,11 +194,12 @@ def _parser() -> argparse.ArgumentParser:
     add("folder", nargs="?", type=Path, metavar="FOLDER", help="a new folder")
     add("--out", "-o", type=Path, help=argparse.SUPPRESS)
 
-    command("review", "review:review", "serve the review page without the daemon", *_MODEL, "host", "metrics_port")
+    command(
+        "review", "review:review", "serve the review page without the daemon", *_MODEL, "host", "metrics_port", "sites"
+    )
 
     add = command("teach", "review:teach", "learn the labelled clips, and serve the result", *_MODEL)
     add("--force", action="store_true", help="serve the lesson even if it clearly harms a class")
-    add("--replay", action="store_true", help=argparse.SUPPRESS)  # the page's, after it has rolled back
     add("--roll-back", "--rollback", action="store_true", help="go back to the bundle before the last lesson")
     return parser
 

@@ -8,11 +8,12 @@ import structlog
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import clips, heard
+from bioprof_daemon.store import blocks, clips, heard
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.patience import if_room
 
 _EVERY_S, _STRAYS_EVERY_S, _STRAY_AGE_S = 5, 600, 600
+_BLOCKS_A_TURN = 20
 _DISK_SHARE = 0.5
 """What was heard may take this much of the room that there would be without it."""
 _HEADROOM_BYTES = 32e6
@@ -33,6 +34,7 @@ class Janitor:
         with if_room():
             self._trim_clips()
             self._trim_heard()
+            blocks.make_missing(self._db, _BLOCKS_A_TURN)
         if time.monotonic() >= self._strays_due:
             self._remove_strays()
             self._strays_due = time.monotonic() + _STRAYS_EVERY_S

@@ -47,6 +47,23 @@ class Recording:
     mark: str = ""
     audio_hash: str = ""
     replaces: str | None = None
+    recorder_from: str = ""
+    site: str | None = None
+    site_place: str | None = None
+    own_place: str | None = None
+    given_place: str | None = None
+    clock_error_s: float = 0
+    own_offset_s: int | None = None
+
+    @property
+    def clock_start(self) -> float:
+        """Before its clock's error was corrected."""
+        return round(self.start + self.clock_error_s, 6)
+
+    @property
+    def as_written(self) -> float:
+        """What the recorder's clock showed, as if that were UTC."""
+        return self.clock_start + (self.utc_offset_s if self.own_offset_s is None else self.own_offset_s)
 
     @property
     def signature(self) -> Signature:

@@ -13,7 +13,7 @@ from bioprof_daemon.enrich.backgrounds import Backgrounds
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.records import Event
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import attaching, events, heard, lessons, recordings, spaces
+from bioprof_daemon.store import attaching, events, heard, recordings, spaces
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.recordings import Stored
 from bioprof_daemon.store.spaces import EmbeddingSpace
@@ -39,28 +39,32 @@ def batches(stored: Sequence[Stored]) -> Iterator[list[Stored]]:
     yield from [batch] if batch else []
 
 
-def replay_lessons(
+def replay_if_asked(
     db: Database, settings: Settings, model: Model, alone: Callable[[], AbstractContextManager[object]]
 ) -> Iterator[int]:
-    """Decide again whatever was decided with these settings before the last lesson was given or rolled back.
+    """After `recordings.ask_for_replay`, decide again whatever this model would now decide otherwise.
 
     Each batch is stored within `alone`, and its number of recordings is yielded.
     """
-    earlier, space = lessons.relatives(db, model.id) - {model.id}, EmbeddingSpace.find(db, model)
-    if not earlier or not space:
+    if not (asked := db.fact("replay_asked")):
         return
+    space = EmbeddingSpace.find(db, model)
 
     def is_stale(own: Stored) -> bool:
         expected = model.expected(*when_and_where(own.recording, settings))
-        was_ours = not own.decided_with or any(own.decided_with == fingerprint(model, expected, id_) for id_ in earlier)
-        return was_ours and bool(expected or model.bundle)
+        would_lose_species = not expected and bool(own.recording.given_place or not model.bundle)
+        return not would_lose_species and own.decided_with != fingerprint(model, expected)
 
-    for batch in batches(list(filter(is_stale, recordings.analysed(db, [])))):
+    for batch in batches(list(filter(is_stale, recordings.analysed(db, [])))) if space else ():
+        assert space is not None
         with alone():
             now = (own._replace(recording=recordings.with_key(db, own.recording.key) or own.recording) for own in batch)
             whole = [own for own in now if heard.is_complete(db, own.id, own.recording.next_window, space)]
             Replay(db, settings, model, space).run(whole)
         yield len(whole)
+    with db.transaction():
+        if db.fact("replay_asked") == asked:
+            db.set_fact("replay_asked", None)
 
 
 class Replay:

@@ -1,6 +1,7 @@
 """Serving a model, and changing its bundle without a restart."""
 
 import threading
+from contextlib import suppress
 
 import numpy as np
 import structlog
@@ -9,6 +10,7 @@ from bioprof_daemon.bundles import base_folder, current_model, remembered
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.sites import current_sites
 from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.patience import if_room
@@ -17,7 +19,7 @@ from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER
 from bioprof_model.decision import Stretch, decide
 from bioprof_model.encoders import BirdNET
 from bioprof_model.encoders.birdnet_files import TERMS
-from bioprof_model.errors import BioprofError
+from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.heard import Heard
 from bioprof_model.model import Model
 from bioprof_model.scorer import Scorer
@@ -29,7 +31,11 @@ _log = structlog.get_logger()
 def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, device: str, precision: str) -> None:
     """In the log, the metrics and the store."""
     trained = list(model.bundle.labels if model.bundle else ())
-    by_source = {source.name: model.species_at(source.at or settings.at) for source in settings.sources}
+    at_sites: dict[str, str | None] = {}
+    with suppress(UsageError):  # a file that was spoilt since the start is reported elsewhere
+        for place in set(current_sites(settings).places):
+            at_sites |= model.species_at(place)
+    by_source = {source.name: model.species_at(source.at or settings.at) | at_sites for source in settings.sources}
     species = {label: name for own in by_source.values() for label, name in own.items()}
     metrics.serving(model, {source: [*trained, *labels] for source, labels in by_source.items()}, device, precision)
     if isinstance(model.encoder, BirdNET):
@@ -44,7 +50,11 @@ def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, d
     facts = {
         "bundle": model.id,
         "labels": [*trained, *species],
-        "scientific_names": species,
+        "scientific_names": species
+        | dict(zip(trained, model.bundle.scientific_names if model.bundle else (), strict=False)),
+        "trained": trained,
+        "encoder_kind": model.encoder.spec.partition(":")[0],
+        "names_species": bool(model.ranges),
         "base_id": lessons.base_of(db, model.id),
     }
     with if_room():
@@ -63,8 +73,12 @@ class Serving:
             asked = self.reload_asked.wait(_POLL_S)
             self.reload_asked.clear()
             if (state := self._state()) != self._seen or asked:
-                self._seen = state
                 self._reload()
+                self._seen = state
+
+    def is_current(self) -> bool:
+        """Whether it has seen to the latest change of bundle, lessons or thresholds."""
+        return self._state() == self._seen
 
     def _open(self, model: Model) -> Scorer:
         return Scorer(model, model.open_runtime(self._settings.device, self._settings.precision, self._workers))
@@ -74,7 +88,7 @@ class Serving:
         old = self.scorer
         try:
             model = current_model(self._settings, self._db)
-            if model.id == old.model.id:
+            if (model.id, model.thresholds) == (old.model.id, old.model.thresholds):
                 return
             if (base := base_folder(self._settings)) in (STARTER, None) and base != self._base:
                 raise BioprofError(f"{self._base} has gone; put a bundle back, or restart to do without")

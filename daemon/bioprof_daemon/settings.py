@@ -150,6 +150,7 @@ class Settings(SharedSettings):
     fresh_s: Seconds = 3600
 
     at: At = None
+    sites: UserPath | None = None
     species: UserPath | None = None
     language: Name | None = None
     min_score: Score | None = None
@@ -174,6 +175,7 @@ class Settings(SharedSettings):
     min_free_mb: Megabytes = 500
     save_speech: bool = False
 
+    _earlier_site_files: list[Path] = PrivateAttr(default_factory=list)
     _earlier_places: dict[str, Place] = PrivateAttr(default_factory=dict)
 
     @property
@@ -189,10 +191,16 @@ class Settings(SharedSettings):
     def names_species(self) -> bool:
         return bool(self.at or self.places or self.species)
 
-    def with_places(self, places: dict[str, Place]) -> Self:
+    @property
+    def site_files(self) -> list[Path]:
+        """Where sites.csv is looked for, unless `sites` names it."""
+        folders = [self.state_dir, *(folder.path for folder in self.watch)]
+        return list(dict.fromkeys([*(folder / "sites.csv" for folder in folders), *self._earlier_site_files]))
+
+    def with_places(self, places: dict[str, Place], site_files: list[Path]) -> Self:
         """For sources that these settings don't have."""
         copy = self.model_copy()
-        copy._earlier_places = places
+        copy._earlier_places, copy._earlier_site_files = places, site_files
         return copy
 
     @model_validator(mode="after")

@@ -15,12 +15,13 @@ from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.outputs.wiring import open_outputs
 from bioprof_daemon.pipeline import Pipeline, Serves
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.sites import current_sites
 from bioprof_daemon.sources.cutting import Cutter
 from bioprof_daemon.sources.directory import Directory
+from bioprof_daemon.sources.placing import correct_stored, source_zones
 from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.schedule import Schedule
 from bioprof_daemon.sources.visit import Visit
-from bioprof_daemon.sources.zones import correct_times
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.opening import prepare
@@ -51,9 +52,10 @@ class Station:
         with ExitStack() as stack:
             stack.enter_context(self.db.analysing())
             patiently(lambda: prepare(self.db), self.health)
+            sites = current_sites(self.settings)
             with if_room():
-                correct_times(self.db, {source.name: source.timezone for source in self.settings.sources})
-            self.writer = Writer(self.db, self.settings, self.health, self.metrics)
+                correct_stored(self.db, sites, source_zones(self.settings))
+            self.writer = Writer(self.db, self.settings, sites, self.health, self.metrics)
             printer = Printer(sys.stdout, print_replays)
             outputs = open_outputs(self.settings, self.db, self.health, self.metrics, printer)
             self.writer.listeners = stack.enter_context(outputs)

@@ -1,6 +1,7 @@
 """The one HTTP port: /metrics, /healthz and the review page."""
 
 import socket
+import sqlite3
 
 import flask
 import prometheus_client
@@ -48,7 +49,7 @@ def serve(listener: socket.socket, settings: Settings, db: Database, health: Hea
 
 def create_app(settings: Settings, db: Database, health: Health, metrics: Metrics | None) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
-    page = blueprint(settings, db)
+    page = blueprint(settings, db, health)
     page.before_request(lambda: guard_page(settings))
     app.register_blueprint(page)
     app.before_request(lambda: refuse_borrowed_names(settings))
@@ -64,6 +65,15 @@ def create_app(settings: Settings, db: Database, health: Health, metrics: Metric
     def explain(error: Exception) -> tuple[str, int, dict[str, str]]:
         text, status = (error.description, error.code) if isinstance(error, HTTPException) else (str(error), 400)
         return f"{text}\n", status or 500, {"Content-Type": "text/plain; charset=utf-8"}
+
+    @app.errorhandler(sqlite3.OperationalError)
+    @app.errorhandler(OSError)
+    def explain_disk(error: Exception) -> tuple[str, int, dict[str, str]]:
+        return (
+            f"the store failed ({error}); check that its disk has room\n",
+            503,
+            {"Content-Type": "text/plain; charset=utf-8"},
+        )
 
     if metrics:
 

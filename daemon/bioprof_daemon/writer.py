@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -22,6 +24,8 @@ from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.records import Copy, Decided, Event, Item, Note, Recording, Slice
 from bioprof_daemon.settings import Settings
+from bioprof_daemon.sites import Sites
+from bioprof_daemon.sources.placing import placed, source_zones
 from bioprof_daemon.store import alerts, attaching, clips, events, progress, recordings, spaces
 from bioprof_daemon.store import heard as heard_table
 from bioprof_daemon.store.database import Database
@@ -50,9 +54,12 @@ class _Batch(NamedTuple):
 
 
 class Writer:
-    def __init__(self, db: Database, settings: Settings, health: Health, metrics: Metrics) -> None:
+    def __init__(self, db: Database, settings: Settings, sites: Sites, health: Health, metrics: Metrics) -> None:
         self._db, self._settings, self._health, self._metrics = db, settings, health, metrics
         self._clips, self._alerts = Clips(db, settings), Alerts(db, settings.alert_cooldown_s)
+        self.sites = sites
+        """Change it only while `paused`."""
+        self._placed = lru_cache(1024)(self._place)
         self._embedding_id, self._lock = "", threading.Lock()
         self._space: EmbeddingSpace
         self._groups: Groups
@@ -67,7 +74,7 @@ class Writer:
     def write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
         """`heard` has a row for each window of the slices among `items`."""
         with self._lock:
-            self._write(items, heard, model)
+            self._write(list(map(self._with_place, items)), heard, model)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -75,8 +82,21 @@ class Writer:
         with self._lock:
             self._embedding_id = ""
             yield
+            self._placed.cache_clear()
         for wake in self.listeners:
             wake()
+
+    def _with_place(self, item: Item) -> Item:
+        if not isinstance(item, Note | Slice):
+            return item
+        recording = self._placed(item.recording)
+        return item if recording == item.recording else replace(item, recording=recording)
+
+    def _place(self, recording: Recording) -> Recording:
+        settings = self._settings
+        given = settings.places.get(recording.source, settings.at)
+        own = replace(recording, given_place=str(given)) if given and not recording.given_place else recording
+        return placed(own, self.sites, source_zones(settings).get(recording.source))
 
     def _write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
         batch = self._decide([item for item in items if isinstance(item, Slice)], heard, model) if heard else None

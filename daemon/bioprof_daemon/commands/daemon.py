@@ -6,8 +6,7 @@ from contextlib import ExitStack
 
 import structlog
 
-from bioprof_daemon import systemd
-from bioprof_daemon.replay import replay_lessons
+from bioprof_daemon import systemd, upkeep
 from bioprof_daemon.serving import Serving
 from bioprof_daemon.settings import Microphone, Settings, Stream
 from bioprof_daemon.sources.directory import Directory
@@ -45,7 +44,7 @@ def run_daemon(settings: Settings) -> None:
                 health.spawn("live", Live(source, settings.hop_s, inbox, health, metrics, stored_until).run)
             )
         health.spawn("bundle", lambda: serving.watch(health))
-        health.spawn("replay", lambda: _follow_lessons(station, serving))
+        health.spawn("upkeep", lambda: upkeep.follow(station, serving))
         metrics.healthy.set_function(lambda: health.problem(settings.stall_s) is None)
         url = serve(listener, settings, db, health, metrics)
         _log.info("ready", page=url, metrics=f"{url}metrics", sources=", ".join(s.name for s in settings.sources))
@@ -56,23 +55,6 @@ def run_daemon(settings: Settings) -> None:
         for thread in listeners:
             thread.join(5)
     _log.info("stopped")
-
-
-def _follow_lessons(station: Station, serving: Serving) -> None:
-    """After a lesson or a roll-back, bring the stored results up to date, taking turns with new audio."""
-    done, stopping = None, station.health.stopping
-    while not stopping.wait(1):
-        # The pause lets the batches that the last bundle began be stored.
-        if (model := serving.scorer.model) is not done and not stopping.wait(2):
-            count = 0
-            with if_room():
-                for replayed in replay_lessons(station.db, station.settings, model, station.writer.paused):
-                    count += replayed
-                    if stopping.wait(0.01) or serving.scorer.model is not model:
-                        break
-                done = model
-            if count:
-                _log.info("stored recordings were decided again", bundle=model.id, recordings=count)
 
 
 def _workers(settings: Settings) -> int | None:
@@ -93,7 +75,8 @@ def _supervise(station: Station, directories: dict[str, Directory]) -> None:
             _log.error("work has stalled", task=stalled)
         reported = stalled
         sources = [
-            {"name": name, "state": state, "backlog": directories[name].backlog if name in directories else None}
+            {"name": name, "state": state, "backlog": None}
+            | (directories[name].report() if name in directories else {})
             for name, state in sorted(station.metrics.states.items())
         ]
         if sources != published and not stalled and not health.trouble:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import structlog
 
+from bioprof_daemon import upkeep
 from bioprof_daemon.bundles import current_model
 from bioprof_daemon.cluster import Cluster
 from bioprof_daemon.serving import Serving, announce
@@ -13,6 +14,7 @@ from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.station import Station
+from bioprof_daemon.store.patience import if_room
 from bioprof_model.errors import UsageError
 
 _log = structlog.get_logger()
@@ -20,9 +22,13 @@ _log = structlog.get_logger()
 
 def run_once(settings: Settings) -> int:
     station = _station(settings)
-    with station.opened(), station.analysing(Serving(settings, station.db, station.metrics)) as (_, schedule):
+    with (
+        station.opened(),
+        station.analysing(serving := Serving(settings, station.db, station.metrics)) as (_, schedule),
+    ):
+        upkeep.replay(station, serving)
         directories = station.directories(schedule.add)
-        return _take_all(directories, lambda: _see_through(station, directories))
+        return _take_all(station, directories, lambda: _see_through(station, directories))
 
 
 def run_on_cluster(settings: Settings, address: str) -> int:
@@ -41,7 +47,7 @@ def run_on_cluster(settings: Settings, address: str) -> int:
                 return _see_through(station, directories)
 
             directories = station.directories(lambda visit, _rank: visits.append(visit))
-            return _take_all(directories, work)
+            return _take_all(station, directories, work)
 
 
 def _station(settings: Settings) -> Station:
@@ -57,11 +63,13 @@ def _see_through(station: Station, directories: list[Directory]) -> bool:
     return not station.health.stopping.is_set() and station.wait_until(lambda: not any(d.backlog for d in directories))
 
 
-def _take_all(directories: list[Directory], work: Callable[[], bool]) -> int:
+def _take_all(station: Station, directories: list[Directory], work: Callable[[], bool]) -> int:
     """`work` sees the queued files through, and is false if told to stop. Returns the exit status."""
     if done := sum(directory.take_all() for directory in directories):
         _log.info("files analysed before are skipped; see `bioprof export` and `bioprof reanalyse`", files=done)
     while work() and (waiting := [directory for directory in directories if directory.deferred]):
         for directory in waiting:
             directory.take_all()
+    with if_room():
+        station.db.set_fact("sources", [{"state": "stopped"} | directory.report() for directory in directories])
     return int(any(directory.had_errors for directory in directories))

@@ -14,8 +14,8 @@ from bioprof_daemon.bundles import as_served, current_model, expected_in, finger
 from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.replay import Replay, batches
 from bioprof_daemon.settings import Folder, Settings
+from bioprof_daemon.sources.placing import correct_stored
 from bioprof_daemon.sources.visit import Visit
-from bioprof_daemon.sources.zones import correct_times
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import events, heard, recordings, selection
 from bioprof_daemon.store.database import Database
@@ -38,7 +38,13 @@ def run(settings: Settings, options: Namespace) -> None:
     station = Station(settings.model_copy(update={"mqtt": None, "notify": []}))
     with station.opened(print_replays=not sys.stdout.isatty()):
         db, model = station.db, current_model(settings, station.db)
-        correct_times(db, _zones(db, settings, options.source))
+        zones = _zones(db, settings, options.source)
+        correct_stored(db, station.writer.sites, zones)
+        for source in zones:
+            if place := settings.places.get(source, settings.at):
+                recordings.give_place(db, source, str(place))
+        if not options.source:
+            db.set_fact("replay_asked", None)
         space, stored = EmbeddingSpace.find(db, model), recordings.analysed(db, options.source)
         replayable, unheard = list[Stored](), list[tuple[Stored, Recording]]()
         for own in stored:

@@ -2,16 +2,17 @@
 
 import signal
 from argparse import Namespace
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
-from bioprof_daemon.bundles import as_served, current_model
+from bioprof_daemon.bundles import as_served
 from bioprof_daemon.health import Health
-from bioprof_daemon.replay import replay_lessons
 from bioprof_daemon.review import lessons
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.opening import existing
 from bioprof_daemon.terminal import harmless
+from bioprof_daemon.upkeep import catch_up
+from bioprof_model.errors import BioprofError
 
 
 def review(settings: Settings, _options: Namespace) -> None:
@@ -19,10 +20,15 @@ def review(settings: Settings, _options: Namespace) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with existing(settings.state_dir) as db, listen(settings) as listener, suppress(KeyboardInterrupt):
-        url = serve(listener, as_served(settings, db), db, health := Health(), None)
+        url = serve(listener, settings := as_served(settings, db), db, health := Health(), None)
         print(f"The review page is at {url}", flush=True)
         while not health.stopping.wait(0.5):
-            pass
+            try:
+                catch_up(db, settings)
+                health.trouble = None
+            except BioprofError as error:
+                health.trouble = str(error)
+                health.stopping.wait(2)
 
 
 def teach(settings: Settings, options: Namespace) -> None:
@@ -30,14 +36,12 @@ def teach(settings: Settings, options: Namespace) -> None:
         settings = as_served(settings, db)
         if options.roll_back:
             print(lessons.roll_back(settings, db))
-        elif not options.replay:
+        else:
             _show(lessons.give_lesson(settings, db, options.force))
-        if db.in_use():
+        if (count := catch_up(db, settings)) is None:
             print("The daemon decides the stored recordings again by itself.")
-            return
-        with db.analysing():
-            count = sum(replay_lessons(db, settings, current_model(settings, db), nullcontext))
-        print(f"{count} stored recordings were decided again.")
+        else:
+            print(f"{count} stored recordings were decided again.")
 
 
 def _show(results: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 
+from bioprof_daemon.bundles import as_served
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import events, status
 from bioprof_daemon.store.opening import existing
@@ -16,6 +17,7 @@ def run(settings: Settings, options: Namespace) -> None:
             "running": db.in_use(),
             "bundle": serving.get("bundle"),
             "damaged_store": db.fact("damaged"),
+            "problems": status.problems(db, as_served(settings, db)),
             "sources": status.sources(db),
             "files": status.flawed_files(db, count),
             "duplicate_count": len(duplicates),
@@ -31,8 +33,7 @@ def run(settings: Settings, options: Namespace) -> None:
     lines = [
         f"{'Running' if report['running'] else 'Not running'}; bundle {report['bundle']} on {serving.get('device')}"
     ]
-    if report["damaged_store"]:
-        lines.append(f"The store was damaged, and what was sound is kept. The original is in {report['damaged_store']}")
+    lines += report["problems"]
     source = "{name}: {state}; {backlog} waiting, {done} files done, {failed} failed; heard until {heard_until}"
     sections = {
         "Sources": [source.format(**row | {"backlog": row["backlog"] or 0}) for row in report["sources"]],

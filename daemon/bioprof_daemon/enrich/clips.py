@@ -12,12 +12,13 @@ import numpy as np
 import soundfile
 import structlog
 
-from bioprof_daemon.enrich.speech import SpeechDetector
+from bioprof_daemon.enrich.speech import SpeechDetector, names_speech
 from bioprof_daemon.records import Decided, Event, short_hash
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import clips
 from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, Bucket, Saved, clip_path
 from bioprof_daemon.store.database import Database
+from bioprof_model.arrays import sigmoid
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.decision import Detection
 from bioprof_model.machine import cores
@@ -28,7 +29,6 @@ _BURST, _CLIPS_A_SECOND = 300, 2
 """The allowance for further ones. Checking a clip for speech takes longer than a GPU takes for thirty windows."""
 _CLEARLY_BETTER = 0.25
 _REFRESH_S = 10
-_SPEECH_LABELS = ("speech", "human voice", "human vocal", "voice", "human")
 
 
 class Clips:
@@ -46,7 +46,8 @@ class Clips:
         if time.monotonic() - self._refreshed > _REFRESH_S:  # reviewing and tidying make room
             self._merits, self._withheld, self._refreshed = {}, Counter(), time.monotonic()
         wanted = [(own, claims) for own in windows if (claims := list(filter(None, map(self._claim, own.events))))]
-        written = list(self._pool.map(self._write, (window for window, _ in wanted)))
+        is_sample = (any(bucket.band is not None for bucket, _ in claims) for _, claims in wanted)
+        written = list(self._pool.map(self._write, (window for window, _ in wanted), is_sample))
         for (_, claims), saved in zip(wanted, written, strict=True):
             for bucket, merit in () if saved else claims:
                 self._merits[bucket].remove(merit)
@@ -58,6 +59,8 @@ class Clips:
         if isinstance(event.found, Detection):
             day = int((event.start + event.recording.utc_offset_s) // 86400)
             bucket, merit = Bucket(None, event.found.label, day), event.found.knownness
+            if event.recording.outcome == "live" and (place := self._place_in_sample(event, bucket)):
+                return place, merit
         else:
             bucket, merit = Bucket(event.group), event.likeness or 0
         if bucket not in self._merits:
@@ -74,6 +77,23 @@ class Clips:
         held.append(merit)
         return bucket, merit
 
+    def _place_in_sample(self, event: Event, bucket: Bucket) -> Bucket | None:
+        """Live audio can't be cut again, so validation gets the first of each tenth of the scores, four times a day."""
+
+        def band(hour: float, knownness: float) -> int:
+            return int(hour % 24 // 6 * 10 + min(9, 10 * sigmoid(knownness)))
+
+        knownness = event.found.knownness
+        own = bucket._replace(band=band((event.start + event.recording.utc_offset_s) / 3600, knownness))
+        if own not in self._merits:
+            self._merits[own] = [
+                merit for hour, merit in clips.sampled(self._db, bucket) if band(hour, merit) == own.band
+            ]
+        if self._merits[own] or self._withheld[own] >= _ASSURED:
+            return None
+        self._merits[own].append(knownness)
+        return own
+
     def _spend(self) -> bool:
         """Take a clip from the allowance, if any of that is left."""
         now = time.monotonic()
@@ -81,10 +101,10 @@ class Clips:
             self._spent_until = max(self._spent_until, now) + 1 / _CLIPS_A_SECOND
         return is_left
 
-    def _write(self, decided: Decided) -> Saved | None:
+    def _write(self, decided: Decided, is_sample: bool) -> Saved | None:
         recording, window, verdict, _, events = decided
         name, audio = short_hash(events[0].id, time.time_ns()), window.heard()
-        is_named_speech = any(detection.label.lower() in _SPEECH_LABELS for detection in verdict.detections)
+        is_named_speech = names_speech(detection.label for detection in verdict.detections)
         if not self._settings.save_speech and (is_named_speech or self._has_speech(audio)):
             for event in events:
                 event.speech = True
@@ -102,4 +122,6 @@ class Clips:
         for event in events:
             event.clip = name
         end_s, duration_s = window.offset_s + window.duration_s, len(audio) / SAMPLE_RATE
-        return Saved(name, recording.key, window.channel, round(end_s - duration_s, 3), duration_s, size, checksum)
+        return Saved(
+            name, recording.key, window.channel, round(end_s - duration_s, 3), duration_s, size, checksum, is_sample
+        )

@@ -22,6 +22,8 @@ def exported(row: sqlite3.Row) -> Row:
         "_start": row["start"],
         "_key": row["key"],
         "_rate": row["rate"],
+        "_window": row["window"],
+        "_place": row["place"],
         "_recording_s": row["recording_s"],
     }
 

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import flask
 from werkzeug.wrappers import Response
@@ -34,9 +34,12 @@ def guard_page(settings: Settings) -> Response | None:
         return None
     token = settings.review_token.get_secret_value().encode()
     cookie = hmac.new(token, b"cookie", hashlib.sha256).hexdigest()
-    if request.path == "/" and hmac.compare_digest(request.args.get("token", "").encode(), token):
-        response = flask.Response('<meta http-equiv="refresh" content="0; url=./">')
-        response.set_cookie(_COOKIE, cookie, 365 * 86400, httponly=True, samesite="Strict")
+    # In an address a + means a space, but whoever pastes a token there means the + itself.
+    typed = request.args.get("token", "").encode(), unquote_to_bytes(request.query_string.partition(b"token=")[2])
+    if request.path == "/" and any(hmac.compare_digest(own, token) for own in typed):
+        # A redirect keeps the part of the address after #, which says what to show.
+        response, is_https = flask.redirect("./", 303), request.headers.get("X-Forwarded-Proto") == "https"
+        response.set_cookie(_COOKIE, cookie, 365 * 86400, secure=is_https, httponly=True, samesite="Lax")
         return response
     offered = request.headers.get("Authorization", "").removeprefix("Bearer ").encode()
     if not (

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from io import BytesIO
 from pathlib import Path
 
@@ -13,49 +13,91 @@ import structlog
 
 from bioprof_daemon.store import events as event_table
 from bioprof_daemon.store import labels
-from bioprof_daemon.store.attaching import DROPPED
+from bioprof_daemon.store.attaching import DROPPED, UNSURE
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.labels import Action, Word
 from bioprof_model.errors import BioprofError
 from bioprof_model.labels import LABEL_FILE, UNKNOWN, folder_label, label_folder, tidy_label
+from bioprof_model.tables import counted
 
 MAX_LABEL, MAX_CLIPS = 80, 1000
 
 
+_NOTHING_DONE = {
+    "gone": "those sounds have been decided again since; reload the page",
+    "changed": "someone has just labelled that; look again before you change it",
+}
+
+
 def known_names(db: Database) -> list[str]:
-    """The served classes and those being taught."""
+    """The served classes and species, and the names that people have given."""
     return sorted({*(db.fact("serving") or {}).get("labels", []), *labels.counts(db)} - {UNKNOWN}, key=str.casefold)
 
 
-def label_clips(db: Database, events: Iterable[int], text: str, who: str = "") -> str:
-    """Label the clips of `events`, or drop them if `text` is `DROPPED`. Returns a summary."""
-    numbers, name = list(events), tidy_label(text)
-    if len(numbers) > MAX_CLIPS:
+def label_clips(
+    db: Database, events: Iterable[int] | Mapping[int, object], text: str, who: str = "", sample: str | None = None
+) -> Action | None:
+    """Label `events`, which may come with their `reviewed` as it was seen. `text` may be `DROPPED` or `UNSURE`.
+
+    Returns None if they have that label already.
+    """
+    seen = events if isinstance(events, Mapping) else dict.fromkeys(events, ...)
+    if len(seen) > MAX_CLIPS:
         raise BioprofError(f"label at most {MAX_CLIPS} clips at once")
-    if text != DROPPED and not (0 < len(name) <= MAX_LABEL and not re.search(r"[\x00-\x1f\x7f]", name)):
-        raise BioprofError(f"a name needs 1 to {MAX_LABEL} printable characters")
-    name = next((known for known in known_names(db) if known.casefold() == name.casefold()), name)
-    species = (db.fact("serving") or {}).get("scientific_names", {}).get(name) or event_table.scientific_name(db, name)
+    name = text if text in (DROPPED, UNSURE) else _spelt(db, text)
 
-    def summary(count: int) -> str:
-        clips = f"{count} clip{'s' * (count != 1)}"
-        return f"Labelled {clips} “{name}”" if name else f"Dropped {clips}"
+    def summary(count: int, skipped: int) -> str:
+        clips, others = counted(count, "clip"), f"; {skipped} that someone else had labelled stay as they are"
+        done = {DROPPED: f"Dropped {clips}", UNSURE: f"Marked {clips} as unsure"}
+        return done.get(name, f"Labelled {clips} “{name}”") + others * bool(skipped)
 
-    if not (said := labels.say(db, numbers, name, species, who, summary)):
-        raise BioprofError("those clips are no longer saved; reload the page")
-    return said
+    action = labels.say(db, seen, Word(name, _species(db, name), who, sample), summary)
+    if isinstance(action, str) and action in _NOTHING_DONE:
+        raise BioprofError(_NOTHING_DONE[action])
+    return action if isinstance(action, Action) else None
 
 
-def undo(db: Database) -> str:
-    if not (summary := labels.undo(db)):
+def rename(db: Database, old: str, text: str, is_taught: bool) -> Action:
+    """If the new name is in use, the two become one."""
+    name = _spelt(db, text, but=old)
+    verb = (
+        "Merged “{}” into “{}”"
+        if name in known_names(db) and name.casefold() != old.casefold()
+        else "Renamed “{}” to “{}”"
+    )
+    if name == old or not (
+        action := labels.rename(db, old, Word(name, _species(db, name), ""), is_taught, verb.format(old, name))
+    ):
+        raise BioprofError(
+            "that is its name already" if name == old else f"nobody has given the name '{old}' to a clip"
+        )
+    return action
+
+
+def undo(db: Database, action: int | None = None) -> str:
+    if not (summary := labels.undo(db, action)):
         raise BioprofError("there is nothing to undo")
     return f"Undone: {summary}"
+
+
+def _spelt(db: Database, text: str, but: str = "") -> str:
+    """As a name that is in use is spelt, if it differs only in its capitals. People's own spelling comes first."""
+    name = tidy_label(text)
+    if not 0 < len(name) <= MAX_LABEL or re.search(r"[\x00-\x1f\x7f]", name):
+        raise BioprofError(f"a name needs 1 to {MAX_LABEL} printable characters")
+    in_use = (own for own in (*labels.counts(db), *known_names(db)) if own != but)
+    return next((own for own in in_use if own.casefold() == name.casefold()), name)
+
+
+def _species(db: Database, name: str) -> str | None:
+    return (db.fact("serving") or {}).get("scientific_names", {}).get(name) or event_table.scientific_name(db, name)
 
 
 def sound_clips(db: Database) -> list[sqlite3.Row]:
     """`labels.named_clips`, less those whose files are missing or damaged. Each of those is named in the log."""
     sound = []
-    for row in labels.named_clips(db):
+    for row in (row for row in labels.named_clips(db) if row["clip"]):
         if problem := _problem(path := clip_path(db, row["clip"]), row):
             structlog.get_logger().warning(f"{path} is {problem}, and is skipped; its label stays", label=row["name"])
         else:

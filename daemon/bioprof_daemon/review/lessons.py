@@ -2,19 +2,26 @@
 
 import math
 import shutil
+import sqlite3
 from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from bioprof_daemon.bundles import base_bundle, expected_in, model_with
+from bioprof_daemon.records import Recording
 from bioprof_daemon.review.labels import sound_clips
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.store import lessons, recordings
+from bioprof_daemon.store import heard, labels, lessons, recordings
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.spaces import EmbeddingSpace
+from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import replacing
+from bioprof_model.heard import Heard
 from bioprof_model.labels import UNKNOWN
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
@@ -35,7 +42,7 @@ def give_lesson(settings: Settings, db: Database, force: bool = False) -> dict[s
     except Timeout:
         raise BioprofError("a lesson is already running; wait for it") from None
     with lock:
-        base, base_id = base_bundle(settings)
+        (base, base_id), revision = base_bundle(settings), labels.revision(db)
         model = model_with(base, settings.model_copy(update={"thresholds": {}, "min_score": None}))
         lesson = teach(
             model,
@@ -55,11 +62,11 @@ def give_lesson(settings: Settings, db: Database, force: bool = False) -> dict[s
                 f"{HARMFUL} {', '.join(harmed)}; check whether that sound has been given another name, "
                 "or insist with `bioprof teach --force`"
             )
-        results = {"bundle": lesson.bundle.id, "classes": lesson.classes, "unknown": lesson.unknown}
-        results |= {"too_few": lesson.too_few, "harmed": harmed}
+        results: dict[str, Any] = {"bundle": lesson.bundle.id, "classes": lesson.classes, "unknown": lesson.unknown}
+        results |= {"too_few": lesson.too_few, "harmed": harmed, "labels_revision": revision}
         with replacing(lessons.folder(db, lesson.bundle.id)) as draft:
             lesson.bundle.write(draft)
-        if not earlier or earlier["bundle"] != lesson.bundle.id:
+        if not earlier or (earlier["bundle"], earlier.get("labels_revision")) != (lesson.bundle.id, revision):
             lessons.add(db, base_id, results)
         for bundle in lessons.retire_all_but(db, _KEPT_BUNDLES):
             shutil.rmtree(lessons.folder(db, bundle), ignore_errors=True)
@@ -79,25 +86,44 @@ def roll_back(settings: Settings, db: Database) -> str:
 
 def _labelled(db: Database, model: Model, settings: Settings) -> tuple[list[LabelledFile], list[Expected | None]]:
     """The clips to learn from, and the species that were expected in each. A rejected detection marks an absence."""
-    by_clip = defaultdict(list)
+    by_audio: dict[object, list[sqlite3.Row]] = defaultdict(list)
     for row in sound_clips(db):
-        by_clip[row["clip"]].append(row)
-    if not by_clip:
+        by_audio[row["clip"]].append(row)
+    for row in (row for row in labels.named_clips(db) if not row["clip"]):
+        by_audio[row["recording"], row["channel"], row["at_s"] // WINDOW_S].append(row)
+    files, expected, space = [], [], EmbeddingSpace.find(db, model)
+    for rows in by_audio.values():
+        first, recording = rows[0], recordings.with_key(db, rows[0]["recording"])
+        marks = tuple(mark for row in rows for mark in _marks(row, model))
+        name = f"{first['recording']}+{first['at_s'] // _APART_S:.0f}"
+        if first["clip"]:
+            files.append(
+                LabelledFile(clip_path(db, first["clip"]), marks, bool(first["alone"] and first["name"]), name)
+            )
+        elif recording and space and (window := _window_of(db, recording, first, space)):
+            files.append(LabelledFile(Path(f"{name} {first['at_s']}"), marks, False, name, heard=window))
+        else:
+            continue
+        expected.append(expected_in(recording, model, settings) if recording else None)
+    if not files:
         raise BioprofError(
             "nothing is labelled yet, or no labelled clip can be read; name a group on the review page first"
         )
-    files, expected = [], []
-    for clip, rows in by_clip.items():
-        marks = []
-        for row in rows:
-            start_s, end_s = (0, math.inf) if row["alone"] else (row["start_s"], row["end_s"])
-            marks += [Mark(row["name"], start_s, end_s, known=row["name"] != UNKNOWN)] if row["name"] else []
-            if row["rejects"] and not 0 <= model.species_called(row["rejects"]) == model.species_called(row["name"]):
-                marks.append(Mark(row["rejects"], start_s, end_s, present=False))
-        key, is_whole = rows[0]["recording"], bool(rows[0]["alone"] and rows[0]["name"])
-        files.append(
-            LabelledFile(clip_path(db, clip), tuple(marks), is_whole, f"{key}+{rows[0]['at_s'] // _APART_S:.0f}")
-        )
-        recording = recordings.with_key(db, key)
-        expected.append(expected_in(recording, model, settings) if recording else None)
     return files, expected
+
+
+def _marks(row: sqlite3.Row, model: Model) -> Iterator[Mark]:
+    """Their times are within the clip, or within the recording if there is none."""
+    start_s, end_s = (row["start_s"], row["end_s"]) if row["clip"] else (row["at_s"], row["until_s"])
+    start_s, end_s = (0, math.inf) if row["alone"] and row["clip"] else (start_s, end_s)
+    if row["name"]:
+        yield Mark(row["name"], start_s, end_s, known=row["name"] != UNKNOWN)
+    if row["rejects"] and not 0 <= model.species_called(row["rejects"]) == model.species_called(row["name"]):
+        yield Mark(row["rejects"], start_s, end_s, present=False)
+
+
+def _window_of(db: Database, recording: Recording, label: sqlite3.Row, space: EmbeddingSpace) -> Heard | None:
+    """What was heard where a label has no clip, as when it held speech or was played from its recording."""
+    number = min(int((label["at_s"] + 0.01) // recording.hop_s), recording.next_window - 1)
+    found = heard.between(db, recording.key, number, number + 1, space)
+    return found and found[found.records["channel"] == label["channel"]]

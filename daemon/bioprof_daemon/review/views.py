@@ -1,29 +1,33 @@
-"""What the page shows. Each query reads an index or a roll-up, so it stays quick as the store grows."""
+"""What the page shows. Each answer comes from an index or from arrays in memory, and so stays quick."""
 
 import sqlite3
+from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
-from bioprof_daemon.store import events
+from bioprof_daemon.store import events, labels
 from bioprof_daemon.store import groups as group_table
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.survey import charts, validation
+from bioprof_daemon.survey.survey import Filter, Survey
+from bioprof_model.arrays import logit
+from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import BioprofError
 
-PAGE = 48
-_EXAMPLES = 3
+PAGE = 24
+_EXAMPLES, _AHEAD = 3, 6
 
 
 def card(row: sqlite3.Row) -> dict[str, Any]:
-    """A row of `event_rows`, with what review adds."""
-    where = {"clip_offset_s": row["clip"] and round(row["offset_s"] - (row["clip_offset_s"] or 0), 3)}
-    return events.public(row) | where | {name: row[name] for name in ("seq", "clip", "reviewed", "review", "speech")}
+    """A row of `event_rows`, with what review adds. `at_s` is where the event begins in its picture."""
+    window_s = min(row["window"] * row["hop_s"], max(0, row["analysed_s"] - WINDOW_S))
+    at_s = row["offset_s"] - (window_s if row["clip_offset_s"] is None else row["clip_offset_s"])
+    names = "seq", "clip", "reviewed", "review", "speech", "name"
+    return events.public(row) | {"at_s": round(at_s, 3)} | {name: row[name] for name in names}
 
 
-def activity(db: Database, days: int) -> list[dict[str, Any]]:
-    """Events by name and hour of the recorder's day, over the last `days` of recordings."""
-    counts: dict[str, list[int]] = {}
-    for name, hour, count in events.activity(db, days):
-        counts.setdefault(name, [0] * 24)[hour] = count
-    return [{"label": label, "hours": hours} for label, hours in sorted(counts.items(), key=lambda row: -sum(row[1]))]
+def cards(db: Database, numbers: Iterable[int]) -> list[dict[str, Any]]:
+    return list(map(card, events.numbered(db, numbers)))
 
 
 def groups(db: Database, skip: int) -> list[dict[str, Any]]:
@@ -33,7 +37,7 @@ def groups(db: Database, skip: int) -> list[dict[str, Any]]:
 def group(db: Database, number: int, examples: int) -> dict[str, Any]:
     if not (row := group_table.find(db, number)):
         raise BioprofError(f"there is no group {number}")
-    (first, last), members = group_table.first_and_last(db, row["id"]), group_table.with_clips(db, row["id"])
+    (first, last), members = group_table.first_and_last(db, row["id"]), group_table.to_review(db, row["id"])
     return {
         "id": row["id"],
         "count": row["count"],
@@ -41,10 +45,23 @@ def group(db: Database, number: int, examples: int) -> dict[str, Any]:
         "first": first and card(first)["start"],
         "last": last and card(last)["start"],
         "waiting": sum(member["reviewed"] is None for member in members),
-        "names": sorted({member["reviewed"] for member in members if member["reviewed"]}),
-        "clips": list(map(card, events.numbered(db, (member["seq"] for member in members[:examples])))),
+        "names": sorted({member["reviewed"] for member in members if (member["reviewed"] or "").strip()}),
+        "clips": cards(db, (member["seq"] for member in members[:examples])),
     }
 
 
-def detections(db: Database, label: str, skip: int) -> list[dict[str, Any]]:
-    return list(map(card, events.saved_detections(db, label, PAGE, skip)))
+def sample(db: Database, survey: Survey, chosen: Filter, wanted: float, width: int, unheard: int) -> dict[str, Any]:
+    """How the `chosen` species' validation stands, and what to listen to next, besides some that are `unheard`."""
+    name, serving = chosen.names[0], db.fact("serving") or {}
+    rows = validation.population(survey, chosen, name)
+    found = validation.estimate(rows, answers := validation.answers_of(db, survey, chosen, name))
+    threshold = found.threshold(wanted)
+    return asdict(found) | {
+        "unsure": sum(row["is_right"] is None for row in labels.answers(db, validation.sample_name(chosen), name)),
+        "enough": validation.ENOUGH,
+        "threshold": threshold,
+        "kept": threshold and int((rows.knownness >= logit(threshold)).sum()),
+        "applied": (db.fact("thresholds") or {}).get(serving.get("base_id"), {}).get(name),
+        "picture": charts.validation(found, answers, wanted, width) if len(answers.is_right) else None,
+        "queue": cards(db, validation.draw(rows, _AHEAD + unheard)),
+    }

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -18,7 +19,9 @@ from bioprof_daemon.sources.hints import Hints
 from bioprof_daemon.sources.identity import is_spare, signature
 from bioprof_daemon.sources.tree import Tree
 from bioprof_daemon.sources.visit import Visit
+from bioprof_model.files import printable
 
+_NAMED = 20
 _TICK_S, _FOLLOW_S, _RETRY_S = 0.25, 2, 60
 _MIN_RESCAN_S, _RESCAN_REST = 3, 150
 """A rescan is followed by this many times its own processor time of rest."""
@@ -59,6 +62,7 @@ class Directory:
         self._watched: tuple[int, int] | None = None
         self._began = time.monotonic()
         self._errors = 0
+        self._unreadable: dict[bytes, str] = {}
         self.deferred = False
         """Whether a file from `take_all` had to wait for its twin, and needs another round."""
         metrics.backlog.labels(folder.name).set_function(lambda: self.backlog)
@@ -70,6 +74,15 @@ class Directory:
     @property
     def had_errors(self) -> bool:
         return bool(self._errors or self._tree.unreadable)
+
+    def report(self) -> dict[str, Any]:
+        """For `bioprof status` and the page."""
+        with self._lock:
+            self._unreadable = {path: why for path, why in self._unreadable.items() if os.path.lexists(path)}
+            unreadable = self._tree.unreadable | self._unreadable
+        named = [[printable(os.fsdecode(path)), why] for path, why in sorted(unreadable.items())[:_NAMED]]
+        backlog = self.backlog - len(self._unreadable.keys() & self._waiting.keys())
+        return {"name": self._folder.name, "backlog": backlog, "unreadable": named, "unreadable_count": len(unreadable)}
 
     def watch(self) -> None:
         rescan_at, first = 0.0, True
@@ -171,6 +184,9 @@ class Directory:
         def finished(visit: Visit) -> None:
             with self._lock:
                 self._errors += bool(visit.error)
+                self._unreadable.pop(path, None)
+                if visit.error:
+                    self._unreadable[path] = visit.error
                 self.deferred |= visit.deferred
                 if visit.recording and visit.recording.outcome != "reading":
                     self._settled[path] = visit.recording.signature

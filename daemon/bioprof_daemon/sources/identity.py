@@ -104,7 +104,7 @@ def _match(old: Recording, file: Sighting, is_silent: bool) -> Match | None:
         extent = compare(old, file)
         return Match(old, extent, is_copy=extent == "shorter") if extent else None
     is_other = has_another_time(old, found) or _has_another_recorder(old, file)
-    is_renamed = old.mtime_ns == found.mtime_ns or (old.inode == found.inode and old.start == found.start)
+    is_renamed = old.mtime_ns == found.mtime_ns or (old.inode == found.inode and old.clock_start == found.clock_start)
     if (is_other and not is_renamed) or ((is_silent or not old.mark_bytes) and not _is_same_silence(old, found)):
         return None
     if not (extent := compare(old, file)):
@@ -145,7 +145,7 @@ def compare(old: Recording, file: Sighting) -> Extent | None:
 
 def _is_retagged_in_format_1(old: Recording, found: Recording) -> bool:
     """That store format hashed a compressed file with its tags, so only its path, time and length can tell."""
-    is_alike = (old.path, old.start, old.duration_s) == (found.path, found.start, found.duration_s)
+    is_alike = (old.path, old.clock_start, old.duration_s) == (found.path, found.clock_start, found.duration_s)
     return (
         old.audio_hash == old.mark
         and old.time_source != "mtime"
@@ -159,8 +159,10 @@ def has_another_time(old: Recording, found: Recording) -> bool:
     """By what both say themselves. Two that give no offset are compared as written, whatever zone was set for each."""
     if "mtime" in (old.time_source, found.time_source):
         return False
-    as_written = old.start + old.utc_offset_s == found.start + found.utc_offset_s
-    return old.start != found.start and not (as_written and (old.zone is not None or found.zone is not None))
+    as_written = old.as_written == found.as_written
+    return old.clock_start != found.clock_start and not (
+        as_written and (old.zone is not None or found.zone is not None)
+    )
 
 
 def _has_another_serial(old: Recording, file: Sighting) -> bool:
@@ -185,7 +187,7 @@ def _is_same_silence(old: Recording, found: Recording) -> bool:
     if before.parent == now.parent:  # renamed, perhaps on being closed
         return old.inode == found.inode and (old.mtime_ns == found.mtime_ns or old.outcome == "reading")
     is_same_recorder = old.recorder == found.recorder or old.recorder in now.parent.parts[-3:]
-    return before.name == now.name and old.start == found.start and is_same_recorder
+    return before.name == now.name and old.clock_start == found.clock_start and is_same_recorder
 
 
 def _rank(recording: Recording, other: Recording) -> tuple[bool, bool]:

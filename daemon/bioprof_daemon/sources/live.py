@@ -178,7 +178,9 @@ class Live:
     def _begin(self, start: float, rate: int) -> Recording:
         name, channel = self._source.name, str(self._source.channel)
         began = timestamps.in_zone(start, zone(self._source.timezone), "clock")
-        return Recording(short_hash(name, start), name, name, *began, self._hop_s, channel, "live", rate=rate)
+        return Recording(
+            short_hash(name, start), name, name, *began, self._hop_s, channel, "live", rate=rate, recorder_from="source"
+        )
 
     def _end_gap(self, start: float) -> None:
         """A connection's audio begins at `start`. What a server had kept may reach back into the gap before it."""

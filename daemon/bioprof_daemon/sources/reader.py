@@ -54,7 +54,8 @@ _FILE = (
     "mark",
     "audio_hash",
 )
-_TIME = timestamps.Start._fields
+_RECORDER = ("recorder", "recorder_from")
+_TIME = (*timestamps.Start._fields, "clock_error_s", "own_offset_s", "own_place")
 
 _log = structlog.get_logger()
 
@@ -158,10 +159,11 @@ class Reader:
         """The file as a recording that is new."""
         folder, path = visit.folder, visit.path
         relative, (size, mtime_ns, ctime_ns) = path.relative_to(folder.path), signature(stat)
+        recorder, recorder_from = timestamps.recorder_of(chunks, relative, folder.name)
         return Recording(
             short_hash(folder.name, os.fsencode(relative)),
             folder.name,
-            timestamps.recorder_of(chunks, relative, folder.name),
+            recorder,
             *timestamps.start_of(chunks, path.name, zone(folder.timezone), stat.st_mtime, duration_s),
             hop_s=self._settings.hop_s,
             channel=str(folder.channel),
@@ -173,6 +175,8 @@ class Reader:
             mtime_ns=mtime_ns,
             ctime_ns=ctime_ns,
             inode=stat.st_ino % 2**63,
+            recorder_from=recorder_from,
+            own_place=timestamps.place_of(chunks, path.name),
         )
 
     def _resume(self, visit: Visit, file: Sighting) -> Note:
@@ -235,7 +239,7 @@ def _continued(match: Match, found: Recording) -> Note:
         has_new_time = is_open and old.time_source == "mtime"
     else:
         has_new_time = is_open or old.time_source == "mtime" or has_another_time(old, found)
-    names = [*_FILE, *_TIME * has_new_time, *["recorder"] * (match.old_file_remains or (is_open and is_in_place))]
+    names = [*_FILE, *_TIME * has_new_time, *_RECORDER * (match.old_file_remains or (is_open and is_in_place))]
     if old.path == found.path and old.source == old.found_in:  # so a source's new name reaches what it has analysed
         names += ["source", *["recorder"] * (old.recorder == old.source)]
     recording = replace(old, **{name: getattr(found, name) for name in names})

@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from bioprof_model.files import printable
+from bioprof_model.species.expected import parse_place
 
 METADATA = ("guano", "audiomoth", "wamd", "bext")
 _EARLIEST = datetime(2001, 1, 1, tzinfo=UTC).timestamp()  # clocks without power restart in 1970, 1980 or 2000
@@ -32,6 +33,12 @@ _NAME = re.compile(
     r"(?:_?(?P<zone>Z(?![a-z])|(?P<sign>[+-])(?P<zone_h>0\d|1[0-4]):?(?P<zone_m>00|30|45)(?!\d)))?"
 )
 _SERIAL = re.compile(r"[0-9A-F]{16}|[A-Za-z0-9-]*[A-Za-z][A-Za-z0-9-]*\d{4,}")
+_PLACES = (
+    re.compile(r"(\S+?),?\s+(\S+)"),
+    re.compile(r"([-\d.]+,[NS]),([-\d.]+,[EW])"),
+    re.compile(r"([+-]\d\d?\.\d{3,})[ _]?([+-]\d{1,3}\.\d{3,})"),
+)
+"""In GUANO, in Wildlife Acoustics' own chunk, and in a Frontier Labs name."""
 _DATE_FOLDER = re.compile(r"\d{4}([-_]?\d\d){0,2}")
 
 
@@ -72,12 +79,25 @@ def checked(moment: datetime, source: str, flag: str | None = None) -> Start:
     return Start(moment.timestamp(), int((moment.utcoffset() or timedelta()).total_seconds()), source, flag)
 
 
-def recorder_of(chunks: dict[bytes, bytes], relative: PurePath, source: str) -> str:
-    """Its serial number, else the file's first folder that isn't a date, else its name's prefix, else the source."""
+def recorder_of(chunks: dict[bytes, bytes], relative: PurePath, source: str) -> tuple[str, str]:
+    """Its serial number, else the file's first folder that isn't a date, else its name's prefix, else the source; and
+    which of those it was."""
     prefix = prefix_of(relative.stem)
-    folders = [part for part in relative.parent.parts if not _DATE_FOLDER.fullmatch(part)]
-    choices = (serial_of(chunks), _SERIAL.fullmatch(prefix) and prefix, *folders, prefix, source)
-    return printable(next(choice for choice in choices if choice))[:100]
+    folders = [(part, "folder") for part in relative.parent.parts if not _DATE_FOLDER.fullmatch(part)]
+    serials = (serial_of(chunks), "metadata"), (_SERIAL.fullmatch(prefix) and prefix, "name")
+    return next(
+        (printable(name)[:100], how) for name, how in (*serials, *folders, (prefix, "name"), (source, "source")) if name
+    )
+
+
+def place_of(chunks: dict[bytes, bytes], name: str) -> str | None:
+    """Where the recorder says that it was. One that has no fix writes zeros."""
+    written = _guano(chunks).get("Loc Position", ""), _wamd(chunks).get(0x14, ""), name
+    for pattern, text in zip(_PLACES, written, strict=True):
+        with suppress(ValueError):
+            if (found := pattern.search(text)) and any(place := parse_place(f"{found[1]};{found[2]}".replace(",", ""))):
+                return str(place)
+    return None
 
 
 def serial_of(chunks: dict[bytes, bytes]) -> str | None:

@@ -26,7 +26,8 @@ class Tree:
         self._excluded = {
             os.fsencode(path.resolve()) for path in excluded if not root.resolve().is_relative_to(path.resolve())
         }
-        self.unreadable: set[bytes] = set()
+        self.unreadable: dict[bytes, str] = {}
+        """With the reason."""
 
     def files(self, top: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
         """At or under `top`, following links."""
@@ -45,12 +46,14 @@ class Tree:
                     with os.scandir(path) as entries:
                         # Links are taken last, so that a folder is met under its own name first.
                         ordered = sorted(entries, key=lambda entry: not entry.is_symlink())
+                    if path in self.unreadable:
+                        self.unreadable = {other: why for other, why in self.unreadable.items() if other != path}
                     stack += [entry.path for entry in ordered if not _is_ignored(entry.name)]
             except FileNotFoundError:
                 pass
             except OSError as error:
                 if path not in self.unreadable and len(self.unreadable) < _MAX_REPORTED:
-                    self.unreadable.add(path)
+                    self.unreadable = self.unreadable | {path: f"it can't be looked into ({error.strerror})"}
                     name = printable(os.fsdecode(path))
                     structlog.get_logger().warning("can't look inside", path=name, reason=error.strerror)
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.labels import BACKGROUND, UNKNOWN
 
-DROPPED = ""
+DROPPED, UNSURE = "", " "
+"""In a label's `name`. Every real name sorts after them."""
 
 
 def attach(connection: sqlite3.Connection, recording: int) -> None:
@@ -64,7 +65,7 @@ def _attach_labels(connection: sqlite3.Connection, recording: int) -> None:
     applied = _pair(labels, results.pop(None, []))
     placed = {label["id"] for label in applied.values()}
     for label in labels:
-        if label["id"] not in placed and label["name"] not in (DROPPED, BACKGROUND):
+        if label["id"] not in placed and label["name"] not in (DROPPED, UNSURE, BACKGROUND):
             applied[missed.get(label["id"]) or _add_missed(connection, recording, label)] = label
     for earlier in results.values():
         applied |= _pair(labels, earlier)
@@ -101,7 +102,7 @@ def _fit(label: sqlite3.Row, event: sqlite3.Row) -> tuple[int, float] | None:
     is_same_channel = label["channel"] == event["channel"] or 0 in (label["channel"], event["channel"])
     if not is_same_channel or 2 * overlap_s <= min(label["end_s"] - label["start_s"], event["duration_s"]):
         return None
-    names_it = event["decided"] == UNKNOWN and label["name"] not in (DROPPED, BACKGROUND)
+    names_it = event["decided"] == UNKNOWN and label["name"] not in (DROPPED, UNSURE, BACKGROUND)
     is_same_species = bool(label["scientific_name"]) and label["scientific_name"] == event["scientific_name"]
     agrees = label["name"] == event["decided"] or is_same_species
     reasons = label["about"] == event["decided"], agrees, names_it, label["alone"]

@@ -18,7 +18,7 @@ _ENOUGH_TO_TEACH = 12
 
 def teaches(table: str = "labels") -> str:
     """SQL for whether a label names a sound or rejects a detection. Its clip is then kept for good."""
-    return f"({table}.name > '' OR ({table}.name = '' AND {table}.about NOT IN ('unknown', 'background')))"
+    return f"({table}.name > ' ' OR ({table}.name = '' AND {table}.about NOT IN ('unknown', 'background')))"
 
 
 _UNLABELLED = f"NOT EXISTS (SELECT 1 FROM labels WHERE labels.clip = clips.name AND {teaches()})"
@@ -33,6 +33,7 @@ class Saved(NamedTuple):
     duration_s: float
     bytes: int
     checksum: int
+    is_sample: bool = False
 
 
 class Bucket(NamedTuple):
@@ -41,6 +42,8 @@ class Bucket(NamedTuple):
     group: int | None
     label: str | None = None
     day: int | None = None
+    band: int | None = None
+    """For the sample that is kept of live audio: a quarter of the day, times ten, plus a tenth of the scores."""
 
 
 def clip_path(db: Database, name: str) -> Path:
@@ -49,7 +52,7 @@ def clip_path(db: Database, name: str) -> Path:
 
 def insert(connection: sqlite3.Connection, clips: Iterable[Saved], ids: dict[str, int]) -> None:
     rows = ((name, ids[key], *rest) for name, key, *rest in clips)
-    connection.executemany("INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    connection.executemany("INSERT INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def merits(db: Database, bucket: Bucket) -> list[float]:
@@ -60,6 +63,13 @@ def merits(db: Database, bucket: Bucket) -> list[float]:
         return [merit for (merit,) in db.execute(held, bucket.group)]
     within = " AND nearest = ? AND hour >= ?3 AND hour < ?3 + 24"
     return [merit for (merit,) in db.execute(held + within, None, bucket.label, 24 * bucket.day)]
+
+
+def sampled(db: Database, bucket: Bucket) -> list[tuple[int, float]]:
+    """The hour and knownness of each clip of a class and day."""
+    held = """SELECT hour, knownness FROM events INDEXED BY events_group_clips WHERE clip IS NOT NULL AND shown
+              AND group_id IS NULL AND nearest = ?1 AND hour >= ?2 * 24 AND hour < ?2 * 24 + 24"""
+    return db.execute(held, bucket.label, bucket.day).fetchall()
 
 
 def exists(db: Database, name: str) -> bool:
@@ -97,8 +107,9 @@ def expendable(db: Database) -> list[sqlite3.Row]:
             SELECT clip, min(place) AS place, max(latest) AS latest, min(place > quota) AS is_surplus
             FROM places GROUP BY clip
         )
-        SELECT name, bytes, is_surplus FROM clips LEFT JOIN best ON clip = name WHERE {_UNLABELLED}
-        ORDER BY place IS NULL DESC, is_surplus DESC, max(place, {_ENOUGH_TO_TEACH}) DESC, latest, place DESC"""
+        SELECT name, bytes, is_surplus AND NOT is_sample AS is_surplus
+        FROM clips LEFT JOIN best ON clip = name WHERE {_UNLABELLED}
+        ORDER BY place IS NULL DESC, 3 DESC, max(place, {_ENOUGH_TO_TEACH}) DESC, latest, place DESC"""
     return db.execute(ranked).fetchall()
 
 

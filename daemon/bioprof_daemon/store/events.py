@@ -76,21 +76,6 @@ def numbered(db: Database, numbers: Iterable[int]) -> list[sqlite3.Row]:
     return db.execute(ordered, json.dumps(list(numbers))).fetchall()
 
 
-def saved_detections(db: Database, name: str, count: int, skip: int) -> list[sqlite3.Row]:
-    """Those that have a clip, the latest day first, and the surest first within a class."""
-    saved = """SELECT seq FROM events WHERE clip IS NOT NULL AND group_id IS NULL AND shown
-               AND ?1 IN ('', name, nearest) ORDER BY hour / 24 DESC, nearest DESC, knownness DESC LIMIT ?2 OFFSET ?3"""
-    return numbered(db, (seq for (seq,) in db.execute(saved, name, count, skip).fetchall()))
-
-
-def activity(db: Database, days: int) -> list[tuple[str, int, int]]:
-    """(name, hour of the recorder's day, events) over the last `days` of recordings."""
-    last = db.value("SELECT max(hour) FROM activity WHERE count AND hour < strftime('%s') / 3600 + 48") or 0
-    totals = """SELECT name, hour % 24, sum(count) FROM activity WHERE hour > ? AND count AND name != 'background'
-                GROUP BY 1, 2"""
-    return db.execute(totals, last - 24 * days).fetchall()
-
-
 def scientific_name(db: Database, name: str) -> str | None:
     """Of the species that a saved event has as its class or its suggestion, if one has."""
     saved = """SELECT coalesce(scientific_name, suggestion_scientific_name) FROM events WHERE clip IS NOT NULL
@@ -98,10 +83,10 @@ def scientific_name(db: Database, name: str) -> str | None:
     return db.value(saved, name)
 
 
-def saved_names(db: Database) -> list[str]:
-    """Those that `saved_detections` can be asked for."""
-    saved = "SELECT DISTINCT name FROM events WHERE clip IS NOT NULL AND group_id IS NULL AND shown"
-    return [name for (name,) in db.execute(saved)]
+def in_window(db: Database, event: int) -> list[sqlite3.Row]:
+    """The current events of this one's window."""
+    same = "(recording, window, channel) = (SELECT recording, window, channel FROM events WHERE seq = ?)"
+    return db.execute(f"SELECT * FROM events WHERE {same} AND shown", event).fetchall()
 
 
 def as_reviewed(row: sqlite3.Row) -> dict[str, Any]:
@@ -115,7 +100,7 @@ def as_reviewed(row: sqlite3.Row) -> dict[str, Any]:
         "nearest": row["nearest"],
         "model_label": row["decided"],
         "review": row["review"],
-        "reviewed": "dropped" if row["review"] == "dropped" else row["reviewed"],
+        "reviewed": row["review"] if row["review"] in ("dropped", "unsure") else row["reviewed"],
         "reviewed_by": row["reviewed_by"],
         "reviewed_at": row["reviewed_at"] and iso(round(row["reviewed_at"])),
     }
@@ -129,6 +114,7 @@ def public(row: sqlite3.Row) -> dict[str, Any]:
         "id": row["id"],
         "source": row["source"],
         "recorder": row["recorder"],
+        "site": row["site"],
         "file": row["file"],
         "channel": row["channel"] or None,
         "offset_s": round(row["offset_s"], 3),

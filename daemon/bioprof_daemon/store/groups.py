@@ -9,7 +9,7 @@ import numpy as np
 from bioprof_daemon.store.database import Database
 from bioprof_model.arrays import Floats
 
-_SUGGEST_FROM = 60
+_SUGGEST_FROM, _ENOUGH_TO_NAME = 60, 24
 
 
 def taking_members(db: Database, space: int) -> list[tuple[int, int, int, Floats]]:
@@ -66,11 +66,15 @@ def first_and_last(db: Database, group: int) -> list[sqlite3.Row | None]:
     return [db.execute(end.format(order), group).fetchone() for order in ("ASC", "DESC")]
 
 
-def with_clips(db: Database, group: int) -> list[sqlite3.Row]:
-    """The `seq` and `reviewed` of its events that can be heard: those to review first, the most typical first."""
+def to_review(db: Database, group: int) -> list[sqlite3.Row]:
+    """The `seq` and `reviewed` of its events that have a clip, the most typical first; then of its latest others."""
     best = """SELECT seq, reviewed FROM events INDEXED BY events_group_clips WHERE group_id = ? AND clip IS NOT NULL
-              AND shown ORDER BY reviewed IS NOT NULL, reviewed = '', likeness DESC"""
-    return db.execute(best, group).fetchall()
+              AND shown ORDER BY likeness DESC, seq"""
+    saved = db.execute(best, group).fetchall()
+    latest = """SELECT seq, reviewed
+                FROM (SELECT * FROM events WHERE group_id = ? AND shown ORDER BY start DESC LIMIT 200)
+                WHERE clip IS NULL LIMIT ?"""
+    return saved + db.execute(latest, group, max(0, _ENOUGH_TO_NAME - len(saved))).fetchall()
 
 
 def suggestion(db: Database, group: sqlite3.Row) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _restore_places(connection: sqlite3.Connection, entries: list[dict[str, Any]
             state = {"outcome": "lost", "reason": None, "failure": None, "path": None if is_taken else path}
             ids[key] = _insert(connection, "INSERT", "recordings", facts | _UNHEARD | state)
             changed.add(key)
-        if (clip := entry.get("clip")) and clip["name"] not in placed and entry["labels"]["name"]:
+        if (clip := entry.get("clip")) and clip["name"] not in placed and entry["labels"]["name"] is not None:
             _insert(connection, "REPLACE", "clips", clip | {"recording": ids.get(key, 0)})
             placed.add(clip["name"])
             changed.add(key)

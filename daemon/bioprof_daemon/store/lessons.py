@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bioprof_daemon.store import journal
+from bioprof_daemon.store import journal, recordings
 from bioprof_daemon.store.database import Database
 
 
@@ -23,20 +23,24 @@ def base_of(db: Database, bundle_id: str) -> str:
     return db.value("SELECT base FROM lessons WHERE active AND bundle = ?", bundle_id) or bundle_id
 
 
-def relatives(db: Database, bundle_id: str) -> set[str]:
-    """This bundle's base and all that was ever taught from that; nothing if there has been no lesson."""
-    rows = db.execute("SELECT base, bundle FROM lessons WHERE base = ?", base_of(db, bundle_id))
-    return {own for row in rows for own in row}
+def state(db: Database) -> str:
+    """Changes whenever a lesson is given or rolled back, or a threshold is chosen on the page."""
+    return f"{db.value('SELECT group_concat(id) FROM lessons WHERE active')} {db.fact('thresholds')}"
 
 
-def state(db: Database) -> str | None:
-    """Changes whenever a lesson is given or rolled back."""
-    return db.value("SELECT group_concat(id) FROM lessons WHERE active")
+def choose_threshold(db: Database, base_id: str, name: str, score: float | None) -> None:
+    """With None, the class goes back to its own."""
+    with db.transaction():
+        chosen = db.fact("thresholds") or {}
+        own = chosen.get(base_id, {}) | {name: score}
+        db.set_fact("thresholds", chosen | {base_id: {label: value for label, value in own.items() if value}})
+        recordings.ask_for_replay(db)
 
 
 def add(db: Database, base_id: str, results: dict[str, Any]) -> None:
     values = time.time(), base_id, results["bundle"], json.dumps(results)
     with db.transaction():
+        recordings.ask_for_replay(db)
         journal.append(
             db, "lessons", [db.value("INSERT INTO lessons VALUES (NULL, ?, ?, ?, ?, 1, 1) RETURNING id", *values)]
         )
@@ -51,6 +55,8 @@ def _retire(db: Database, condition: str, value: object) -> bool:
     with db.transaction():
         retired = [number for (number,) in db.execute(retire, value)]
         journal.append(db, "lessons", retired)
+        if retired:
+            recordings.ask_for_replay(db)
     return bool(retired)
 
 

@@ -96,7 +96,8 @@ INSERT INTO recordings
 SELECT r.id, a.key, source, recorder, start, utc_offset_s, time_source, time_flag,
        iif(time_source IN ('guano', 'audiomoth', 'wamd'), NULL, ''), hop_s, channel, outcome, reason, NULL, next_window,
        firm_windows, analysed_s, duration_s, rate, path, file, source, word(signature, 0), word(signature, 1),
-       word(signature, 2), inode, head, mark_bytes, mark, mark, NULL, ''
+       word(signature, 2), inode, head, mark_bytes, mark, mark, NULL,
+       '', NULL, NULL, NULL, NULL, 0, NULL, ''
 FROM old_recordings r JOIN analyses a ON a.id = r.id WHERE a.current = r.id;
 
 INSERT INTO flat_windows SELECT *, 0 FROM old_flat_windows WHERE recording IN (SELECT id FROM recordings);
@@ -134,11 +135,10 @@ INSERT INTO event_vectors SELECT event, vector FROM old_embeddings JOIN events O
 
 INSERT INTO clips
 SELECT name, coalesce(a.current, 0), coalesce(e.channel, 0), coalesce(e.offset_s, -1), coalesce(e.duration_s, 0), bytes,
-       NULL
+       NULL, 0
 FROM old_clips c LEFT JOIN old_events e ON e.seq = c.event
 LEFT JOIN old_recordings r ON r.key = c.recording LEFT JOIN analyses a ON a.id = r.id;
 
-INSERT INTO activity SELECT hour, name, count(*) FROM events WHERE shown GROUP BY 1, 2;
 INSERT INTO groups SELECT id, space, mean, weight, 0, merged_into, 0, suggestion FROM old_groups;
 UPDATE groups SET count = members FROM (
     SELECT group_id, count(*) AS members FROM events WHERE shown AND group_id IS NOT NULL GROUP BY 1
@@ -151,14 +151,16 @@ def _copy_labels(connection: sqlite3.Connection) -> None:
     connection.execute("""
         INSERT INTO labels
         SELECT c.name, coalesce(a.key, c.recording), n.channel, n.offset_s, n.offset_s + n.duration_s,
-               coalesce(iif(known, nearest, 'unknown'), 'unknown'), 1, c.label, NULL, NULL, 0, c.name, 1
+               coalesce(iif(known, nearest, 'unknown'), 'unknown'), 1, c.label, NULL, NULL, 0, c.name, 1,
+               NULL, NULL, NULL
         FROM old_clips c JOIN clips n USING (name) LEFT JOIN old_events e ON e.seq = c.event
         LEFT JOIN old_recordings r ON r.key = c.recording LEFT JOIN analyses a ON a.id = r.id WHERE c.label IS NOT NULL
         ORDER BY c.event
     """)
     for number, summary, earlier in connection.execute("SELECT * FROM old_actions").fetchall():
-        connection.execute("INSERT INTO actions VALUES (?, ?)", (number, summary))
-        changes = "INSERT INTO action_labels SELECT ?, name, ?, NULL, NULL, 0 FROM old_clips WHERE event = ?"
+        connection.execute("INSERT INTO actions VALUES (?, ?, 0)", (number, summary))
+        changes = """INSERT INTO action_labels (action, label, name, time)
+                     SELECT ?, name, ?, 0 FROM old_clips WHERE event = ?"""
         connection.executemany(changes, ((number, name, event) for event, name in json.loads(earlier)))
     keys = [key for (key,) in connection.execute("SELECT DISTINCT recording FROM labels")]
     attaching.attach_where_labelled(connection, keys)

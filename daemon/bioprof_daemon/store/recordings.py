@@ -2,7 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _RELATIVES = (
     "path = :path",
     "head = :head AND inode = :inode LIMIT 16",
     "audio_hash IN (:audio_hash, :mark) AND start = :start",
+    "audio_hash IN (:audio_hash, :mark) AND clock_error_s AND round(start + clock_error_s, 6) = :start",
     "source = :source AND start = :start AND +head = :head",
     "audio_hash IN (:audio_hash, :mark) LIMIT 16",
     "head = :head LIMIT 16",
@@ -73,9 +75,23 @@ def copies_of(db: Database, key: str) -> list[bytes]:
     return [path for (path,) in db.execute(paths, key)]
 
 
-def in_another_zone(db: Database, source: str, zone: str) -> list[Recording]:
-    """Those whose times were read in another `timezone` setting, or may have been."""
-    return _select(db, "source = ? AND shown AND zone != ?", source, zone)
+def in_batches(db: Database, size: int) -> Iterator[list[Recording]]:
+    """All of them, read a batch at a time."""
+    for first in range(0, 1 + (db.value("SELECT max(id) FROM recordings") or 0), size):
+        yield _select(db, "id >= ? AND id < ?", first, first + size)
+
+
+def ask_for_replay(db: Database) -> None:
+    """After a change to what decides stored recordings: a lesson, a threshold from the page, or their sites."""
+    db.set_fact("replay_asked", time.time())
+
+
+def give_place(db: Database, source: str, place: str) -> None:
+    db.execute("UPDATE recordings SET given_place = ?2 WHERE source = ?1 AND given_place IS NOT ?2", source, place)
+
+
+def of_event(db: Database, event: int) -> Recording | None:
+    return next(iter(_select(db, "id = (SELECT recording FROM events WHERE seq = ?)", event)), None)
 
 
 def live_until(db: Database, source: str, now: float) -> float:

@@ -21,8 +21,7 @@ UPDATE groups SET count = (SELECT count(*) FROM events WHERE group_id = groups.i
 UPDATE clips SET recording = 0 WHERE recording NOT IN (SELECT id FROM recordings);
 UPDATE events SET clip = NULL WHERE clip NOT IN (SELECT name FROM clips);
 UPDATE spaces SET heard_bytes = (SELECT total(length(record)) FROM heard WHERE space = spaces.id);
-DELETE FROM activity;
-INSERT INTO activity SELECT hour, name, count(*) FROM events WHERE shown GROUP BY 1, 2;
+DELETE FROM blocks;
 UPDATE sqlite_sequence SET seq = max(seq, (SELECT coalesce(max(seq), 0) FROM cursors)) WHERE name = 'events';
 DELETE FROM facts WHERE NOT json_valid(value)
 """

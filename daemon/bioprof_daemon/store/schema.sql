@@ -33,8 +33,16 @@ CREATE TABLE recordings (
     mark TEXT NOT NULL,             -- a hash across its first mark_bytes of audio, to tell grown from replaced
     audio_hash TEXT NOT NULL,       -- of all its audio, whatever its tags say
     replaces TEXT,                  -- while a recording's audio is heard again: its key. It takes over these results
+    recorder_from TEXT NOT NULL DEFAULT '',  -- how the recorder was guessed: metadata, name, folder or source
+    site TEXT,                      -- from sites.csv; empty outside its deployments' dates; NULL if it has no row there
+    site_place TEXT,                -- this and the next two are LAT,LON, and the first that is given holds: sites.csv's,
+    own_place TEXT,                 -- the recorder's own,
+    given_place TEXT,               -- and the settings'
+    clock_error_s REAL NOT NULL DEFAULT 0,  -- by which its clock was ahead. `start` has been corrected
+    own_offset_s INTEGER,           -- the offset that the file gave, where its site's zone has taken its place
     decided_with TEXT NOT NULL DEFAULT '',  -- a hash of the model and settings behind its events; empty if mixed
-    shown INTEGER AS (replaces IS NULL)
+    shown INTEGER AS (replaces IS NULL),
+    site_name TEXT AS (coalesce(site, recorder))
 );
 CREATE INDEX recordings_path ON recordings (path) WHERE path IS NOT NULL AND shown;
 CREATE INDEX recordings_head ON recordings (head, inode);
@@ -99,7 +107,8 @@ CREATE TABLE clips (
     offset_s REAL NOT NULL,
     duration_s REAL NOT NULL,
     bytes INTEGER NOT NULL,
-    checksum INTEGER                -- its CRC-32; NULL from format 1
+    checksum INTEGER,               -- its CRC-32; NULL from format 1
+    is_sample INTEGER NOT NULL DEFAULT 0  -- kept for its score, and not as one of the best
 );
 CREATE INDEX clips_recording ON clips (recording);
 
@@ -132,9 +141,9 @@ CREATE TABLE events (
     clip TEXT,
     speech INTEGER NOT NULL DEFAULT 0,  -- its clip was withheld
     label TEXT,                     -- the id of the label that applies to it
-    reviewed TEXT,                  -- that label's name; empty if dropped
+    reviewed TEXT,                  -- that label's name; empty if dropped, and a space if unsure
     decided TEXT AS (CASE kind WHEN 'detection' THEN nearest WHEN 'unknown' THEN 'unknown' ELSE 'background' END),
-    name TEXT AS (coalesce(nullif(reviewed, ''), decided))  -- what was said overrides what was decided
+    name TEXT AS (iif(reviewed > ' ', reviewed, decided))  -- what was said overrides what was decided
 );
 CREATE INDEX events_recording ON events (recording, window);
 CREATE INDEX events_start ON events (start);
@@ -171,8 +180,12 @@ CREATE TABLE alerts (
     event TEXT NOT NULL, start TEXT NOT NULL, group_id INTEGER, recorder TEXT, suggestion TEXT
 );
 
--- Kept by the triggers below, so that the page never counts events.
-CREATE TABLE activity (hour INTEGER, name TEXT, count INTEGER NOT NULL, PRIMARY KEY (hour, name)) WITHOUT ROWID;
+-- Runs of 16,384 events or recordings as arrays, so that the page never counts rows; see blocks.py. The triggers below
+-- remove a block when one of its rows changes.
+CREATE TABLE blocks (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, number INTEGER NOT NULL, words TEXT NOT NULL,
+    arrays BLOB NOT NULL, UNIQUE (kind, number)
+);
 
 -- Said ----------------------------------------------------------------------------------------------------------------
 
@@ -184,21 +197,25 @@ CREATE TABLE labels (
     end_s REAL NOT NULL,
     about TEXT NOT NULL,            -- what the model had decided there
     alone INTEGER NOT NULL,         -- whether that was the only event in its window
-    name TEXT,                      -- empty if dropped; NULL once undone
+    name TEXT,                      -- empty if dropped; a space if unsure; NULL once undone
     scientific_name TEXT,
     who TEXT,
     time REAL NOT NULL,             -- 0 from format 1, which kept neither who nor when
     clip TEXT,
-    revision INTEGER NOT NULL DEFAULT 1  -- see journal.py
+    revision INTEGER NOT NULL DEFAULT 1,  -- see journal.py
+    sample TEXT,                    -- if it is an answer about a validation sample: which sites and dates that is of
+    knownness REAL,                 -- and the detection's then,
+    bundle TEXT                     -- from this bundle
 );
 CREATE INDEX labels_recording ON labels (recording);
+CREATE INDEX labels_sample ON labels (about) WHERE sample IS NOT NULL;
 CREATE INDEX labels_clip ON labels (clip);
 
 -- For undoing: each label as it was before an action.
-CREATE TABLE actions (id INTEGER PRIMARY KEY, summary TEXT NOT NULL);
+CREATE TABLE actions (id INTEGER PRIMARY KEY AUTOINCREMENT, summary TEXT NOT NULL, time REAL);
 CREATE TABLE action_labels (
     action INTEGER REFERENCES actions ON DELETE CASCADE, label TEXT, name TEXT, scientific_name TEXT, who TEXT,
-    time REAL, UNIQUE (action, label)
+    time REAL, about TEXT, sample TEXT, UNIQUE (action, label)
 );
 
 CREATE TABLE lessons (
@@ -218,26 +235,43 @@ CREATE TRIGGER heard_removed AFTER DELETE ON heard BEGIN
     UPDATE spaces SET heard_bytes = heard_bytes - length(old.record) WHERE id = old.space;
 END;
 CREATE TRIGGER event_added AFTER INSERT ON events WHEN new.shown BEGIN
-    INSERT INTO activity VALUES (new.hour, new.name, 1) ON CONFLICT DO UPDATE SET count = count + 1;
+    DELETE FROM blocks WHERE kind = 'events' AND number = new.seq >> 14;
     UPDATE groups SET count = count + 1 WHERE id = new.group_id;
 END;
 CREATE TRIGGER event_removed AFTER DELETE ON events WHEN old.shown BEGIN
-    UPDATE activity SET count = count - 1 WHERE hour = old.hour AND name = old.name;
+    DELETE FROM blocks WHERE kind = 'events' AND number = old.seq >> 14;
     UPDATE groups SET count = count - 1 WHERE id = old.group_id;
 END;
-CREATE TRIGGER event_changed AFTER UPDATE OF hour, shown, group_id, reviewed ON events BEGIN
-    UPDATE activity SET count = count - old.shown WHERE hour = old.hour AND name = old.name;
-    INSERT INTO activity VALUES (new.hour, new.name, new.shown) ON CONFLICT DO UPDATE SET count = count + new.shown;
+CREATE TRIGGER event_changed AFTER UPDATE OF start, shown, reviewed, label, clip, recording ON events BEGIN
+    DELETE FROM blocks WHERE kind = 'events' AND number = new.seq >> 14;
+END;
+CREATE TRIGGER event_regrouped AFTER UPDATE OF shown, group_id ON events BEGIN
     UPDATE groups SET count = count - old.shown WHERE id = old.group_id;
     UPDATE groups SET count = count + new.shown WHERE id = new.group_id;
+END;
+CREATE TRIGGER recording_added AFTER INSERT ON recordings BEGIN
+    DELETE FROM blocks WHERE kind = 'recordings' AND number = new.id >> 14;
+END;
+CREATE TRIGGER recording_removed AFTER DELETE ON recordings BEGIN
+    DELETE FROM blocks WHERE kind = 'recordings' AND number = old.id >> 14;
+END;
+CREATE TRIGGER recording_changed AFTER UPDATE ON recordings BEGIN
+    DELETE FROM blocks WHERE kind = 'recordings' AND number = new.id >> 14;
+END;
+CREATE TRIGGER recording_moved AFTER UPDATE ON recordings
+WHEN (new.site, new.source, new.recorder, new.time_flag, new.path IS NULL)
+     IS NOT (old.site, old.source, old.recorder, old.time_flag, old.path IS NULL) BEGIN
+    DELETE FROM blocks WHERE kind = 'events' AND number IN (SELECT seq >> 14 FROM events WHERE recording = new.id);
 END;
 
 -- Exports, the page and messages all read this.
 CREATE VIEW event_rows AS
-SELECT e.*, r.key, r.source, r.recorder, r.file, r.rate, r.utc_offset_s, r.time_source, r.time_flag,
-       r.duration_s AS recording_s, l.who AS reviewed_by, nullif(l.time, 0) AS reviewed_at, c.offset_s AS clip_offset_s,
+SELECT e.*, r.key, r.source, r.recorder, r.file, r.rate, r.hop_s, r.analysed_s, r.site_name AS site, r.utc_offset_s,
+       coalesce(r.site_place, r.own_place, r.given_place) AS place, r.time_source, r.time_flag,
+       r.duration_s AS recording_s, l.who AS reviewed_by, nullif(l.time, 0) AS reviewed_at, l.sample,
+       c.offset_s AS clip_offset_s,
        iif(e.name = e.decided, e.scientific_name, l.scientific_name) AS species,
-       CASE WHEN reviewed = '' THEN 'dropped' WHEN reviewed = decided THEN 'confirmed'
+       CASE WHEN reviewed = '' THEN 'dropped' WHEN reviewed = ' ' THEN 'unsure' WHEN reviewed = decided THEN 'confirmed'
             WHEN l.scientific_name = e.scientific_name THEN 'confirmed' WHEN reviewed > '' THEN 'corrected' END AS review
 FROM events e JOIN recordings r ON r.id = e.recording LEFT JOIN labels l ON l.id = e.label
 LEFT JOIN clips c ON c.name = e.clip;

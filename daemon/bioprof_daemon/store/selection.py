@@ -11,8 +11,9 @@ from bioprof_daemon.store.database import Database
 
 _PRESENT = {
     "source": "SELECT DISTINCT source FROM recordings",
+    "site": "SELECT DISTINCT site_name FROM recordings",
     "recorder": "SELECT DISTINCT recorder FROM recordings",
-    "label": """SELECT name FROM activity UNION SELECT scientific_name FROM events
+    "label": """SELECT DISTINCT name FROM events UNION SELECT scientific_name FROM events
                 UNION SELECT name FROM labels UNION SELECT scientific_name FROM labels""",
     "bundle": "SELECT DISTINCT bundle FROM events",
 }
@@ -31,6 +32,9 @@ class Selection:
     recorders: Sequence[str] = ()
     bundle: str | None = None
     """Results by this bundle, current or not, in place of the current ones."""
+    sites: Sequence[str] = ()
+    least_knownness: float = -math.inf
+    confirmed: bool = False
 
     def events(self, db: Database, by_recording: bool = False) -> Iterator[sqlite3.Row]:
         """A label selects by the name that an event has after review, or by the scientific name that goes with it."""
@@ -38,13 +42,17 @@ class Selection:
         chosen = f"""SELECT * FROM event_rows WHERE {self._places} AND iif(?3 IS NULL, shown, bundle = ?3)
                      AND start >= ?4 AND start < ?5
                      AND (?6 = '[]' OR name IN {_listed(6)} OR species IN {_listed(6)})
-                     ORDER BY {order}"""
-        return db.execute(chosen, *self._lists, self.bundle, self.since, self.until, json.dumps(self.labels))
+                     AND (?7 = '[]' OR site IN {_listed(7)})
+                     AND (kind != 'detection' OR knownness >= ?8 OR review = 'corrected')
+                     AND (NOT ?9 OR review IN ('confirmed', 'corrected')) ORDER BY {order}"""
+        values = self.since, self.until, json.dumps(self.labels), json.dumps(self.sites), self.least_knownness
+        return db.execute(chosen, *self._lists, self.bundle, *values, self.confirmed)
 
     def listening(self, db: Database) -> list[tuple[str, str]]:
         """Each source and recorder."""
-        distinct = f"SELECT DISTINCT source, recorder FROM recordings WHERE shown AND {self._places} ORDER BY 1, 2"
-        return db.execute(distinct, *self._lists).fetchall()
+        distinct = f"SELECT DISTINCT source, recorder FROM recordings WHERE shown AND {self._places}"
+        distinct += f" AND (?3 = '[]' OR site_name IN {_listed(3)}) ORDER BY 1, 2"
+        return db.execute(distinct, *self._lists, json.dumps(self.sites)).fetchall()
 
     @property
     def _places(self) -> str:
@@ -91,3 +99,18 @@ def season(db: Database, source: str, recorder: str) -> tuple[float | None, floa
     """From the recorder's first recording until its source's last, leaving out those with impossible clocks."""
     first = db.value(f"SELECT min(start) {_DATED} AND recorder = ?", source, recorder)
     return first, db.value(f"SELECT max(start + analysed_s) {_DATED}", source)
+
+
+def thresholds_used(db: Database) -> list[tuple[str, str, float]]:
+    """Each bundle, class and threshold among the current detections."""
+    return db.execute(
+        "SELECT DISTINCT bundle, nearest, threshold FROM events WHERE shown AND kind = 'detection'"
+    ).fetchall()
+
+
+def hops_used(db: Database) -> list[float]:
+    return [hop_s for (hop_s,) in db.execute("SELECT DISTINCT hop_s FROM recordings WHERE shown ORDER BY 1")]
+
+
+def file_of(db: Database, recording: int) -> str | None:
+    return db.value("SELECT file FROM recordings WHERE id = ?", recording)

@@ -1,11 +1,17 @@
 """How each source is doing, for `bioprof status` and the page."""
 
 import os
+import shutil
 from typing import Any
 
 from bioprof_daemon.records import iso
+from bioprof_daemon.settings import Settings
+from bioprof_daemon.sites import current_sites
 from bioprof_daemon.store.database import Database
+from bioprof_model.errors import UsageError
 from bioprof_model.files import printable
+
+_FULL_MB = 2
 
 
 def sources(db: Database) -> list[dict[str, Any]]:
@@ -18,14 +24,16 @@ def sources(db: Database) -> list[dict[str, Any]]:
     ):
         counts.setdefault(name, {})[outcome] = count
     last = """SELECT start + analysed_s, utc_offset_s FROM recordings
-              WHERE source = ? AND shown AND analysed_s > 0 ORDER BY start DESC LIMIT 1"""
+              WHERE source = ? AND shown AND analysed_s > 0 AND time_flag IS NOT 'impossible'
+              ORDER BY start DESC LIMIT 1"""
     return [
         {
             "name": name,
             "state": live[name]["state"] if running and name in live else "stopped",
-            "backlog": live[name]["backlog"] if running and name in live else own.get("reading", 0),
+            "backlog": live[name].get("backlog") if running and name in live else 0,
+            "unfinished": 0 if running else own.get("reading", 0),
             "done": own.get("done", 0),
-            "failed": own.get("failed", 0),
+            "failed": own.get("failed", 0) + live.get(name, {}).get("unreadable_count", 0),
             "heard_until": iso(round(heard[0]), heard[1]) if (heard := db.execute(last, name).fetchone()) else None,
         }
         for name, own in sorted(counts.items())
@@ -35,7 +43,31 @@ def sources(db: Database) -> list[dict[str, Any]]:
 def flawed_files(db: Database, count: int) -> list[dict[str, Any]]:
     """The latest files that failed or were analysed in spite of a flaw."""
     flawed = "SELECT file, outcome, reason FROM recordings WHERE reason IS NOT NULL AND shown ORDER BY id DESC LIMIT ?"
-    return [dict(row) for row in db.execute(flawed, count)]
+    unreadable = (own for source in db.fact("sources") or [] for own in source.get("unreadable", []))
+    found = [{"file": file, "outcome": "failed", "reason": reason} for file, reason in unreadable]
+    return [*found, *map(dict, db.execute(flawed, count))][:count]
+
+
+def problems(db: Database, settings: Settings) -> list[str]:
+    """What keeps the station from doing its job, each with its cure."""
+    free_mb, found = shutil.disk_usage(db.state_dir).free / 1e6, []
+    if free_mb < _FULL_MB:
+        found.append(f"The disk of {printable(db.state_dir)} is full, so nothing can be stored. Free some space.")
+    elif free_mb < settings.min_free_mb and settings.clips_mb:
+        found.append(f"There is no room for clips: {free_mb:.0f} MB are free. Free some space, or lower `min_free_mb`.")
+    if not os.access(db.clips_dir, os.W_OK):
+        found.append(f"Clips can't be saved in {printable(db.clips_dir)}. Check its owner and permissions.")
+    if (aside := db.fact("damaged")) and os.path.lexists(aside):
+        found.append(f"The store was damaged, and what was sound is kept. Check your results, then delete {aside}.")
+    for source in db.fact("sources") or []:
+        if count := source.get("unreadable_count"):
+            (first, _), others = source["unreadable"][0], f" and {count - 1} more" * (count > 1)
+            found.append(f"{first}{others} can't be read. Check its permissions, and the card or disk that it is on.")
+    try:
+        current_sites(settings)
+    except UsageError as error:
+        found.append(f"{error}.")
+    return found
 
 
 def duplicates(db: Database) -> list[dict[str, str]]:

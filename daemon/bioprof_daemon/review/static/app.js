@@ -1,69 +1,102 @@
-// Routing, refreshing and the keyboard.
+// The frame around the views: the address, the navigation and the keyboard.
 
-import { act, api, h, player } from "./parts.js";
-import * as views from "./views.js";
+import { html, redraw, shared, undo, useData } from "./data.js";
+import { FILTERS, showFilters } from "./filters.js";
+import { Button, Waiting, play } from "./parts.js";
+import { render } from "./vendor/preact.js";
+import { Activity, Detections, Species } from "./views/explore.js";
+import { Sites, Station } from "./views/station.js";
+import { Teach } from "./views/teach.js";
+import { Group, Groups, Like } from "./views/unknown.js";
+import { Validate } from "./views/validate.js";
 
-const main = document.querySelector("main");
-const undo = document.querySelector("#undo");
-const cards = () => [...main.querySelectorAll("article")];
-const REFRESH_MS = { station: 5000, teach: 1000, groups: 10000 };
-let turn = 0;
-let timer;
-let shown;
+const VIEWS = new Map(Object.entries({
+  species: Species, detections: Detections, activity: Activity, validate: Validate,
+  groups: Groups, group: Group, like: Like, station: Station, sites: Sites, teach: Teach,
+}));
+const FILTERED = { species: "Species", detections: "Detections", activity: "Activity", validate: "Validate" };
+const TABS = { ...FILTERED, groups: "Unknown", station: "Station", teach: "Teach" };
 
-async function show({ quietly } = {}) {
-  const [name, ...parts] = (location.hash.slice(1) || "groups").split("/");
-  const own = ++turn;
-  clearTimeout(timer);
-  let page;
-  try {
-    const summary = await api("summary");
-    page = h("div", {}, await (views[name] ?? views.groups)(summary, ...parts.map(decodeURIComponent)));
-    const labelled = Object.values(summary.labelled).reduce((a, b) => a + b, 0);
-    Object.assign(document.querySelector("#labelled"), { textContent: labelled, hidden: !labelled });
-    Object.assign(undo, { hidden: !summary.undo, title: summary.undo ?? "" });
-    document.querySelector("#names").replaceChildren(...summary.names.map((value) => h("option", { value })));
-  } catch (error) {
-    page = h("p.unknown", { role: "alert" }, error instanceof TypeError ? "The station isn’t answering." : error.message);
+// An address is #view/part?query.
+function currentRoute(home) {
+  const [path, search] = location.hash.slice(1).split(/\?(.*)/);
+  const [name, part] = path.split("/");
+  const [view, query] = [VIEWS.has(name) ? name : home, new URLSearchParams(search)];
+  const filters = new URLSearchParams([...query].filter(([key]) => FILTERS.includes(key)));
+  function address(to, base, changes) {
+    const own = new URLSearchParams(base);
+    for (const [key, value] of Object.entries(changes)) value ? own.set(key, value) : own.delete(key);
+    return `#${to}${own.size ? `?${own}` : ""}`;
   }
-  if (own !== turn) return;
-  // A refresh must not pull the page from under someone who is listening or choosing.
-  const busy = !player.paused || document.activeElement.matches("input, select");
-  if (!quietly || (!busy && page.innerHTML !== shown)) {
-    const focused = cards().indexOf(document.activeElement.closest("article"));
-    shown = page.innerHTML;
-    main.replaceChildren(page);
-    cards()[focused]?.focus({ preventScroll: true });
-  }
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash.startsWith(`#${name}`) ? "page" : null;
-  }
-  if (REFRESH_MS[name]) timer = setTimeout(() => show({ quietly: true }), REFRESH_MS[name]);
+  return { view, part, query, filters, with: (changes) => address(view, query, changes), to: (to, changes = {}) => address(to, filters, changes) };
+}
+
+function App() {
+  const [summary, error] = useData("summary", { everyMs: location.hash.startsWith("#teach") ? 1000 : 3000, lasting: true });
+  const route = currentRoute(summary?.names_species ? "species" : "groups");
+  const View = VIEWS.get(route.view);
+  const tab = { group: "groups", sites: "station" }[route.view] ?? route.view;
+  return html`
+    <header>
+      <strong>BioPROF</strong>
+      <nav>${Object.entries(TABS).map(([view, title]) => html`
+        <a href=${view in FILTERED ? route.to(view) : `#${view}`} aria-current=${view === tab ? "page" : null}>${title}${view === "teach" &&
+          html`<span class="badge ${summary?.untaught ? "" : "unseen"}" title="Some labels have not been taught yet" aria-hidden="true" />`}</a>`)}</nav>
+      <input id="who" placeholder="Your name" aria-label="Your name, kept with your labels" maxlength="80" size="9"
+        value=${localStorage.who ?? ""} onInput=${(event) => (localStorage.who = event.target.value)} />
+      <${Button} id="undo" disabled=${!shared.actions.length} onClick=${undo}>Undo<//>
+    </header>
+    <main>
+      ${summary?.problems.map((problem) => html`<p class="problem" role="alert">${problem}</p>`)}
+      <div>${summary ? html`<${View} key=${route.part} route=${route} summary=${summary} />` : html`<${Waiting} error=${error} />`}</div>
+    </main>
+    <footer>
+      <kbd>j</kbd> <kbd>k</kbd> move · <kbd>space</kbd> play · <kbd>enter</kbd> open · <kbd>n</kbd> name · <kbd>b</kbd> background ·
+      ${" "}<kbd>c</kbd> confirm · <kbd>x</kbd> drop · <kbd>m</kbd> more like this · <kbd>s</kbd> select · <kbd>u</kbd> undo
+    </footer>
+    <div class="notices">
+      ${summary && error && html`<${Waiting} error=${error} />`}
+      <div id="toast" role="status" hidden=${!shared.toast}>${shared.toast}</div>
+    </div>
+    <datalist id="names">${summary?.names.map((value) => html`<option value=${value} />`)}</datalist>`;
 }
 
 function onKey(event) {
   if (event.key === "Escape") document.activeElement.blur();
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
-  if (["Enter", " "].includes(event.key) && event.target.matches("button, a")) return;
   const card = event.target.closest("article");
+  const isTyping = event.target.matches("input:not([type=checkbox])") || (event.target.matches("select") && !document.querySelector(".answers"));
+  if (event.ctrlKey || event.metaKey || event.altKey || isTyping) return;
+  if (["Enter", " "].includes(event.key) && event.target.matches("button, a, input, select") && !event.target.closest(".answers")) return;
+  const cards = [...document.querySelectorAll("main article")];
   const step = { j: 1, k: -1 }[event.key];
-  const within = (element) => [...(element?.querySelectorAll("[data-key]") ?? [])].find((own) => own.dataset.key === event.key);
-  const target = event.key === "u" ? undo : within(card ?? main.querySelector("#whole"));
-  if (step) cards()[Math.max(0, cards().indexOf(card) + step)]?.focus();
-  else if (target) target.matches("input") ? target.focus() : target.click();
-  else return;
+  const keyed = [...((card ?? document.querySelector("#whole") ?? (!cards.length && document.body)).querySelectorAll?.("[data-key]") ?? [])];
+  const target = event.key === "u" ? document.querySelector("#undo") : keyed.find((own) => own.dataset.key === event.key);
+  if (step) cards[Math.max(0, cards.indexOf(card) + step)]?.focus();
+  else if (!target) return;
+  else if (!event.repeat) target.matches("input[list]") ? target.focus() : target.click();
   event.preventDefault();
 }
 
-const who = Object.assign(document.querySelector("#who"), { value: localStorage.who ?? "" });
-who.oninput = () => (localStorage.who = who.value);
-undo.onclick = () => act("undo");
+// Each entry of the history gets a number, under which its data and its scroll position are remembered.
+const scrolls = new Map();
+let shownView;
+function arrive() {
+  const isNew = !history.state?.visit;
+  if (isNew) history.replaceState({ visit: Math.random() }, "");
+  const view = location.hash.replace(/\?.*/, "") + currentRoute().query.get("skip");
+  const scroll = scrolls.get(history.state.visit) ?? (view === shownView ? scrollY : 0);
+  if (view !== shownView) document.activeElement.blur();
+  shownView = view;
+  shared.cards.clear();
+  play(null);
+  redraw();
+  showFilters(currentRoute());
+  scrollTo(0, scroll);
+}
+
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => history.state?.visit && scrolls.set(history.state.visit, scrollY));
+addEventListener("redraw", () => render(html`<${App} />`, document.body));
 addEventListener("keydown", onKey);
-addEventListener("changed", () => show());
-addEventListener("hashchange", () => {
-  player.pause();
-  document.activeElement.blur();
-  scrollTo(0, 0);
-  show();
-});
-show();
+addEventListener("hashchange", arrive);
+arrive();

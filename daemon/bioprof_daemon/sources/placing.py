@@ -1,0 +1,84 @@
+"""Giving recordings their site, place and true time, and correcting stored ones when those change. No audio is read."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+
+import structlog
+
+from bioprof_daemon.records import Note, Recording
+from bioprof_daemon.settings import Settings, zone
+from bioprof_daemon.sites import Sites
+from bioprof_daemon.sources import timestamps
+from bioprof_daemon.store import recordings
+from bioprof_daemon.store.database import Database
+
+_A_TRANSACTION = 2000
+
+
+def placed(recording: Recording, sites: Sites, source_zone: str | None) -> Recording:
+    """It starts from what the recorder wrote, so doing it again, or with other `sites`, is safe.
+
+    Only a zone that is set counts: this machine's own may change with nothing wrong in the store.
+    """
+    deployment, is_listed = sites.of(recording)
+    own = recording
+    if own.clock_error_s or own.own_offset_s is not None:
+        offset_s = own.utc_offset_s if own.own_offset_s is None else own.own_offset_s
+        own = _moved(replace(own, utc_offset_s=offset_s, own_offset_s=None), 0)
+    name = (deployment and deployment.timezone) or source_zone
+    if name and own.zone is not None and own.zone != str(zone(name)):
+        own = _in_zone(own, zone(name))
+    if deployment and deployment.clock_error_s and own.time_source != "clock":
+        own = _moved(own, deployment.clock_error_s)
+    if deployment and name and (deployment.timezone or own.zone is not None):
+        offset_s = timestamps.in_zone(own.start, zone(name), "").utc_offset_s
+        if offset_s != own.utc_offset_s and own.time_flag != "nonexistent":
+            own = replace(own, utc_offset_s=offset_s, own_offset_s=own.utc_offset_s)
+    site = deployment.site if deployment else "" if is_listed else None
+    place = str(deployment.place) if deployment and deployment.place else None
+    return own if (own.site, own.site_place) == (site, place) else replace(own, site=site, site_place=place)
+
+
+def correct_stored(db: Database, sites: Sites, zones: dict[str, str | None]) -> None:
+    """`zones` are by source. Where a place or a week may have changed, the season is marked for a replay."""
+    known = (db.fact("placed") or {}).get("zones", {}) | {source: name for source, name in zones.items() if name}
+    if db.fact("placed") == (state := {"sites": sites.id, "zones": known}):
+        return
+    moved, changed = 0, 0
+    for batch in recordings.in_batches(db, _A_TRANSACTION):
+        pairs = [(old, new) for old in batch if (new := placed(old, sites, known.get(old.source))) != old]
+        with db.transaction() as connection:
+            for _, new in pairs:
+                recordings.save(connection, Note(new))
+            if any((old.site_place, old.start) != (new.site_place, new.start) for old, new in pairs):
+                recordings.ask_for_replay(db)
+        moved += sum((old.start, old.utc_offset_s) != (new.start, new.utc_offset_s) for old, new in pairs)
+        changed += sum((old.site, old.site_place) != (new.site, new.site_place) for old, new in pairs)
+    db.set_fact("placed", state)
+    if moved:
+        structlog.get_logger().warning("stored times are corrected to the `timezone` or sites.csv", recordings=moved)
+    if changed:
+        structlog.get_logger().info("stored recordings have their new sites", recordings=changed)
+
+
+def source_zones(settings: Settings) -> dict[str, str | None]:
+    return {source.name: source.timezone for source in settings.sources}
+
+
+def _moved(old: Recording, clock_error_s: float) -> Recording:
+    start = min(max(round(old.clock_start - clock_error_s, 6), -2e9), 2e10)
+    flag = timestamps.checked(
+        datetime.fromtimestamp(start, UTC), "", old.time_flag if old.time_flag != "impossible" else None
+    )
+    return replace(old, start=start, clock_error_s=round(old.clock_start - start, 6), time_flag=flag.time_flag)
+
+
+def _in_zone(old: Recording, own: tzinfo) -> Recording:
+    if old.time_source in ("mtime", "clock"):
+        return replace(old, **timestamps.in_zone(old.start, own, old.time_source)._asdict())
+    if not old.zone and old.time_source == "name" and timestamps.name_gives_offset(Path(old.file or "").name):
+        return replace(old, zone=None)  # store format 1 didn't note whether the setting had been used
+    written = datetime.fromtimestamp(old.start + old.utc_offset_s, UTC).replace(tzinfo=None)
+    began = timestamps.as_local(written, own, old.time_source, old.mtime_ns / 1e9, old.duration_s)
+    return replace(old, **began._asdict())
