@@ -22,7 +22,7 @@ from soundscapes import PLACES, analyse
 
 
 def trial(rows, is_right, answers, rng):
-    """Whether the interval holds the true precision; and the unheard detections over the 90% threshold, right and all."""
+    """Whether the interval holds the true precision; and the unheard over the 90% threshold, right and all."""
     rows = rows._replace(lot=rng.integers(2**32, size=len(rows.seq), dtype=np.uint32))
     heard = np.isin(rows.seq, validation.draw(rows, answers))
     found = validation.estimate(rows, validation.Answers(is_right[heard], rows.knownness[heard], rows.site[heard]))

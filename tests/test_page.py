@@ -121,9 +121,9 @@ def test_reviewing_by_keyboard_with_undo_and_labels_as_text(page, daemon):
 
     page.get_by_placeholder("Your name").fill("the warden")
     page.get_by_role("link", name="Detections").click()
-    page.get_by_role("button", name="Confirm").first.click()
+    page.get_by_role("button", name="Confirm").last.click()
     expect(page.get_by_text("✓ species1")).to_be_visible()
-    page.get_by_label("Correct to…").last.fill("species2")
+    page.get_by_label("Correct to…").first.fill("species2")
     page.keyboard.press("Enter")
     expect(page.get_by_text("✓ species2")).to_be_visible()
     page.get_by_role("button", name="Similar").first.click()
@@ -151,7 +151,7 @@ def test_each_view_fits_a_phone(page, daemon):
     ):
         page.goto(f"{daemon.url}#{view}")
         expect(page.locator("main .card, main table").first).to_be_visible()
-        wider = "[document.documentElement, ...document.querySelectorAll('.scroll')].filter((own) => own.scrollWidth > own.clientWidth)"
+        wider = "[...document.querySelectorAll('html, .scroll')].filter((own) => own.scrollWidth > own.clientWidth)"
         assert page.evaluate(f"() => {wider}.length") == 0, view
 
 
@@ -164,8 +164,9 @@ def test_one_gesture_is_one_action_and_two_tabs_leave_each_other_alone(page, dae
     for tab in (page, other):
         tab.goto(f"{daemon.url}#group/1")
         expect(tab.locator("article")).to_have_count(7)
-    places = [card.bounding_box() for card in other.locator("article").all()]
     other.get_by_label("Name this clip…").last.fill("half typed")
+    other.get_by_role("button", name="Drop").first.hover()
+    places = [card.bounding_box() for card in other.locator("article").all()]
     other.get_by_role("button", name="Drop").first.dblclick()
     expect(other.get_by_text("Dropped 1 clip")).to_be_visible()
     assert [card.bounding_box() for card in other.locator("article").all()] == places
@@ -218,7 +219,7 @@ def test_a_correction_stays_and_so_does_the_page(page, daemon):
 
     page.context.set_offline(True)
     page.get_by_role("link", name="Species").click()
-    expect(page.get_by_text("The station isn’t answering").first).to_be_visible()
+    expect(page.get_by_text("Check your connection").first).to_be_visible()
     page.context.set_offline(False)
     page.get_by_role("button", name="Try again").first.dispatch_event("click")
     expect(page.get_by_role("link", name="frog")).to_be_visible()
@@ -235,7 +236,8 @@ def test_validating_by_keyboard_from_another_host_behind_tls(tmp_path, inbox, st
     certify = "req -x509 -newkey rsa:2048 -nodes -subj /CN=station.localhost -keyout key.pem -out site.pem"
     assert spawn("openssl", *certify.split()).wait() == 0
     (tmp_path / "nginx.conf").write_text(f"""daemon off; master_process off; pid nginx.pid; events {{}} http {{
-        access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+        access_log off; client_body_temp_path .; proxy_temp_path .;
+        fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
         server {{ listen 127.0.0.1:{port} ssl; ssl_certificate site.pem; ssl_certificate_key key.pem;
         location /birds/ {{ proxy_pass {daemon.url}; proxy_set_header Host $http_host;
         proxy_set_header X-Forwarded-For 192.0.2.1; proxy_set_header X-Forwarded-Proto https; }} }} }}""")

@@ -35,7 +35,7 @@ DARWIN_CORE = """basisOfRecord occurrenceID occurrenceStatus eventID eventDate s
 
 @pytest.fixture(scope="module")
 def season(tmp_path_factory, bundle):
-    """Six cards of four days. Species 0 is at the first three, on even days. Card 2 lacks a day, and card 3 is deaf on one."""
+    """Six cards of four days. Species 0 is at three, on even days. Card 2 lacks a day; card 3 is deaf on one."""
     root = tmp_path_factory.mktemp("season")
     for card, day in ((card, day) for card in range(6) for day in range(1, 5) if (card, day) != (2, 3)):
         sound = calls(0 if card < 3 and day % 2 == 0 else 1, 2, take=1000 * card + 10 * day) * ((card, day) != (3, 1))

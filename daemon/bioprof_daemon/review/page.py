@@ -18,6 +18,7 @@ from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import clips, events, selection, status
 from bioprof_daemon.store import labels as label_table
 from bioprof_daemon.store import lessons as lesson_table
+from bioprof_daemon.store.attaching import UNSURE
 from bioprof_daemon.store.blocks import REVIEWS
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import charts, validation
@@ -177,6 +178,7 @@ def _add_actions(page: flask.Blueprint, settings: Settings, db: Database, teache
         match _body():
             case {"events": list(numbers), "label": str(text), **rest} if all(type(own) is int for own in numbers):
                 seen = rest.get("seen") if isinstance(rest.get("seen"), list) else [...] * len(numbers)
+                text = UNSURE if rest.get("unsure") is True else text and f"{text} "  # a typed space is no answer
                 sample = validation.sample_name(_filter()) if rest.get("sample") is True else None
                 action = labels.label_clips(
                     db, dict(zip(numbers, seen or (), strict=False)), _text(text), _reviewer(), sample

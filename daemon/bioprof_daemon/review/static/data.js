@@ -65,8 +65,8 @@ export async function act(path, body = {}, { quietly } = {}) {
 
 export const latest = (card) => ({ ...card, ...shared.cards.get(card.seq) });
 
-export function label(cards, text, { query = "", sample, quietly } = {}) {
-  const body = { events: cards.map((card) => card.seq), seen: cards.map((card) => latest(card).reviewed), label: text, sample };
+export function label(cards, text, { query = "", sample, unsure, quietly } = {}) {
+  const body = { events: cards.map((card) => card.seq), seen: cards.map((card) => latest(card).reviewed), label: text, sample, unsure };
   return cards.length ? act(`label?${query}`, body, { quietly }) : null;
 }
 

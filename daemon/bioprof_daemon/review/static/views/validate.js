@@ -32,8 +32,8 @@ function useAnswers(options) {
   }, []);
   async function answer(event, word) {
     note(event.seq, word);
-    const text = { yes: event.name, no: "", unsure: " " }[word];
-    if (word !== "unheard" && !(await label([event], text, { ...options, quietly: true }))) note(event.seq, undefined);
+    const text = word === "yes" ? event.name : "";
+    if (word !== "unheard" && !(await label([event], text, { ...options, unsure: word === "unsure", quietly: true }))) note(event.seq, undefined);
   }
   return [answers, answer, Object.values(answers).filter((own) => own === "unheard").length];
 }
