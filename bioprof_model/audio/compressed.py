@@ -12,10 +12,18 @@ from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
 from bioprof_model.errors import AudioError
 
 _MAX_LOST_S = 60
-_TAGS = {b"ICMT": "comment", b"IART": "artist"}
+_TAGS = {
+    b"ICMT": "comment",
+    b"IART": "artist",
+    b"strt": "recordingstart",
+    b"suid": "sensoruid",
+    b"sloc": "sensorlocation",
+    b"ctim": "creation_time",
+}
+"""WAV has no chunks for the last four, so their names are our own."""
 
 
-def open_container(address: str, options: dict[str, str]) -> Any:
+def open_container(address: Any, options: dict[str, str]) -> Any:
     """Open a file or stream. A tag that isn't UTF-8 keeps its bytes, which PyAV does unasked from version 19."""
     import av
 
@@ -28,8 +36,9 @@ class Compressed(Audio):
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise AudioError("the file has no audio track that can be decoded")
         self._container, self._stream = container, container.streams.audio[0]
-        self._stream.codec_context.thread_count = 1
-        self.rate, self.channels, self.flaw = self._stream.rate, self._stream.channels, ""
+        codec = self._stream.codec_context
+        codec.thread_count, self._layout = 1, codec.layout
+        self.rate, self.channels, self.flaw = codec.sample_rate, self._layout.nb_channels, ""
         self._block_frames = min(round(block_s * self.rate), 2 * BLOCK_SAMPLES // max(self.channels, 1))
         self.duration_s = float((self._stream.duration or 0) * self._stream.time_base)
         tags = {name.lower(): text for name, text in (container.metadata | self._stream.metadata).items()}
@@ -58,12 +67,11 @@ class Compressed(Audio):
         converter, shape, exact = self._converter(), None, self._container.format.name == "flac"
         position = 0
         for frame in self._frames():
-            # FLAC numbers its samples, so audio after a damaged stretch can keep its true time.
-            lost = frame.pts - position if exact and position and frame.pts is not None else 0
+            # FLAC numbers its samples, so audio after a damaged stretch can keep its true time. Numbers that go back
+            # are those of a recorder that was paused, or of files that were joined.
+            lost = max(0, frame.pts - position) if exact and position and frame.pts is not None else 0
             if lost:
                 self.flaw = "damaged: a stretch that can't be decoded was read as silence"
-            if -_MAX_LOST_S * self.rate < lost < 0:
-                continue
             position = (frame.pts if frame.pts is not None else position) + frame.samples
             if shape != (shape := (frame.sample_rate, frame.layout.name, frame.format.name)) or lost:
                 yield from converter.finish()
@@ -75,7 +83,7 @@ class Compressed(Audio):
         yield from converter.finish()
 
     def _converter(self) -> "_Converter":
-        return _Converter(self._stream.layout, self.rate, self._block_frames)
+        return _Converter(self._layout, self.rate, self._block_frames)
 
     def _frames(self) -> Iterator[Any]:
         import av

@@ -37,13 +37,17 @@ class Layout:
 def read_layout(file: BinaryIO) -> Layout | None:
     """None unless the file starts as a WAV."""
     file.seek(0)
-    head = file.read(12)
+    head, first = file.read(12), 0
+    if head[:3] == b"ID3" and len(head) == 12:  # a tag editor's block, whose size has 7 bits to a byte
+        first = 10 + 10 * (head[5] >> 4 & 1) + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
+        file.seek(first)
+        head = file.read(12)
     if head[:4] not in (b"RIFF", b"RF64", b"BW64") or head[8:] != b"WAVE":
         return None
     size = os.fstat(file.fileno()).st_size
-    riff_end = 8 + int.from_bytes(head[4:8], "little")
+    riff_end = first + 8 + int.from_bytes(head[4:8], "little")
     chunks: dict[bytes, bytes] = {}
-    for name, start, claimed in _chunks(file, 12, size):
+    for name, start, claimed in _chunks(file, first + 12, size):
         if name == b"data":
             break
         _keep(file, name, start, claimed, chunks)
@@ -56,7 +60,7 @@ def read_layout(file: BinaryIO) -> Layout | None:
         encoding = int.from_bytes(chunks[b"fmt "][24:26], "little")
     if len(chunks.get(b"ds64", b"")) >= 16:
         riff_bytes, claimed = struct.unpack_from("<QQ", chunks[b"ds64"])
-        riff_end = 8 + riff_bytes
+        riff_end = first + 8 + riff_bytes
 
     held, flaw = size - start, ""
     trailer = [] if claimed > held else list(_chunks(file, start + claimed, size, padded=claimed % 2 == 1))
@@ -68,6 +72,8 @@ def read_layout(file: BinaryIO) -> Layout | None:
             _keep(file, *chunk, chunks)
     elif held - claimed > (1024 if claimed else 0) and riff_end < size and not _is_tag(file, start + claimed):
         flaw = "salvaged: audio lies behind an interrupted header"
+    elif held - claimed > 1024 and riff_end == size and _is_audio(file, start + claimed, size):
+        flaw, held = "salvaged: there is more audio than the header says", _before_trailer(file, start, size, chunks)
     else:
         held = claimed
     trailer_due = 0 < claimed < _UNKNOWN_SIZE and riff_end > max(size, start + claimed + 8)
@@ -101,6 +107,24 @@ def _keep(file: BinaryIO, name: bytes, start: int, size: int, chunks: dict[bytes
         for entry in _chunks(file, start + 4, start + size):
             if entry[0] != b"LIST":
                 _keep(file, *entry, chunks)
+
+
+def _is_audio(file: BinaryIO, start: int, end: int) -> bool:
+    """As against a tag, or NULs that pad the file."""
+    pieces = (os.pread(file.fileno(), 1024, at) for at in (start, (start + end) // 2, end - 1024))
+    return not _is_tag(file, start) and any(piece.strip(b"\0") for piece in pieces)
+
+
+def _before_trailer(file: BinaryIO, start: int, end: int, chunks: dict[bytes, bytes]) -> int:
+    """The size of audio whose header can't be trusted. Metadata that ends the file is kept in `chunks`."""
+    file.seek(tail := max(start, end - 65536))
+    for found in re.finditer(rb"guan|wamd|bext|LIST|id3 ", file.read()):
+        trailer = list(_chunks(file, tail + found.start(), end))
+        if trailer and 0 <= end - trailer[-1][1] - trailer[-1][2] <= 1:
+            for chunk in trailer:
+                _keep(file, *chunk, chunks)
+            return tail + found.start() - start
+    return end - start
 
 
 def _is_tag(file: BinaryIO, at: int) -> bool:

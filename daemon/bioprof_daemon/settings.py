@@ -46,6 +46,14 @@ def _valid_zone(name: str) -> str:
     return name.strip()
 
 
+def _valid_pattern(pattern: str) -> str:
+    codes = re.findall(r"%(.?)", pattern)
+    counts = [sum(map(codes.count, own)) for own in ("Yy", "mbB", "d", "HI", *"MSfpz")]
+    if min(counts[:4]) < 1 or max(counts) > 1 or sum(counts) < len(codes):
+        raise ValueError("give the year, month, day and hour once each, as in %d%m%y_%H%M%S; also %Y %b %I %p %f and %z")
+    return pattern.strip()
+
+
 def _url(*schemes: str) -> AfterValidator:
     def check(url: SecretStr) -> SecretStr:
         try:
@@ -91,6 +99,7 @@ def _bundle(value: object) -> object:
 ChannelSetting = Annotated[Literal["mix", "each"] | int, BeforeValidator(parse_channel)]
 Name = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 Zone = Annotated[str, AfterValidator(_valid_zone)]
+TimePattern = Annotated[str, AfterValidator(_valid_pattern)]
 Seconds = Annotated[float, Field(ge=0, le=366 * 86400)]
 At = Annotated[Place | None, NoDecode, BeforeValidator(lambda value: None if _is_none(value) else parse_place(value))]
 Score = Annotated[float, Field(gt=0, lt=1)]
@@ -112,6 +121,7 @@ class Source(BaseModel):
 
 class Folder(Source):
     path: UserPath
+    time_pattern: TimePattern | None = None
 
     @property
     def default_name(self) -> str:
@@ -129,6 +139,8 @@ class Microphone(Source):
 
 class Stream(Source):
     url: Annotated[SecretStr, _url("rtsp", "rtsps", "http", "https")]
+    ca_file: UserPath | None = None
+    verify: bool = True
 
     @property
     def default_name(self) -> str:
@@ -142,8 +154,10 @@ class Settings(SharedSettings):
     watch: Annotated[list[Folder], NoDecode, _listed("path")] = Field(default_factory=list)
     mic: Annotated[list[Microphone], NoDecode, _listed("device")] = Field(default_factory=list)
     stream: Annotated[list[Stream], NoDecode, _listed("url")] = Field(default_factory=list)
+    ca_file: UserPath | None = None
     channel: ChannelSetting = "mix"
     timezone: Zone | None = None
+    time_pattern: TimePattern | None = None
     hop_s: float = Field(8, ge=1, le=8)
     settle_s: Seconds = 2
     unfinished_s: Seconds = 20
@@ -169,6 +183,8 @@ class Settings(SharedSettings):
     alert_cooldown_s: Seconds = 900
     mqtt: Annotated[SecretStr, _url("mqtt", "mqtts")] | None = None
     notify: Annotated[list[SecretStr], NoDecode, _listed()] = Field(default_factory=list)
+    notify_species: Annotated[list[Name], NoDecode, _listed()] = Field(default_factory=list)
+    notify_first_of_year: bool = False
 
     embeddings_mb: Megabytes | None = None
     clips_mb: Megabytes = 1000
@@ -211,7 +227,7 @@ class Settings(SharedSettings):
         if repeated := [name for name, count in taken.items() if count > 1]:
             raise ValueError(f"two sources are called '{repeated[0]}'; give each its own `name`")
         for source in self.sources:
-            for setting in {"channel", "timezone"} - source.model_fields_set:
+            for setting in {"channel", "timezone", "time_pattern", "ca_file"} & type(source).model_fields.keys() - source.model_fields_set:
                 setattr(source, setting, getattr(self, setting))
                 source.model_fields_set.discard(setting)
             number = 1

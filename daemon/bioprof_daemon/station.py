@@ -54,7 +54,8 @@ class Station:
             patiently(lambda: prepare(self.db), self.health)
             sites = current_sites(self.settings)
             with if_room():
-                correct_stored(self.db, sites, source_zones(self.settings))
+                patterns = {folder.name: folder.time_pattern for folder in self.settings.watch}
+                correct_stored(self.db, sites, source_zones(self.settings), patterns)
             self.writer = Writer(self.db, self.settings, sites, self.health, self.metrics)
             printer = Printer(sys.stdout, print_replays)
             outputs = open_outputs(self.settings, self.db, self.health, self.metrics, printer)

@@ -1,6 +1,6 @@
 """bioprof-daemon --once: analyse what is there, and exit."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
 
@@ -14,6 +14,7 @@ from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.visit import Visit
 from bioprof_daemon.station import Station
+from bioprof_daemon.store import recordings
 from bioprof_daemon.store.patience import if_room
 from bioprof_model.errors import UsageError
 
@@ -70,6 +71,14 @@ def _take_all(station: Station, directories: list[Directory], work: Callable[[],
     while work() and (waiting := [directory for directory in directories if directory.deferred]):
         for directory in waiting:
             directory.take_all()
+    if passed_over := sum((Counter(directory.report()["passed_over"]) for directory in directories), Counter()):
+        _log.info("files that aren't audio were passed over", **passed_over)
+    if undated := sum(recordings.count_undated(station.db, folder.name) for folder in station.settings.watch):
+        _log.warning(
+            f"{undated} files are dated only by their modification time, which copying often resets; "
+            "if their names hold a time, set `time_pattern`",
+            files=undated,
+        )
     with if_room():
         station.db.set_fact("sources", [{"state": "stopped"} | directory.report() for directory in directories])
     return int(any(directory.had_errors for directory in directories))

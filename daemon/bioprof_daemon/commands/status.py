@@ -38,6 +38,11 @@ def run(settings: Settings, options: Namespace) -> None:
     sections = {
         "Sources": [source.format(**row | {"backlog": row["backlog"] or 0}) for row in report["sources"]],
         "Files with problems": ["{file}: {outcome}: {reason}".format(**row) for row in report["files"]],
+        "Passed over, as not audio": [
+            f"{row['name']}: " + ", ".join(f"{count} {suffix}" for suffix, count in row["passed_over"].items())
+            for row in report["sources"]
+            if row["passed_over"]
+        ],
         f"Duplicates, not counted ({len(duplicates)})": ["{file} = {of}".format(**row) for row in report["duplicates"]],
         "Lost audio": ["{start}  {source}: {seconds} s, {reason}".format(**row) for row in report["gaps"]],
         "Latest events": [readable(event) for event in report["events"]],

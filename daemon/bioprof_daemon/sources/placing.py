@@ -10,6 +10,7 @@ from bioprof_daemon.records import Note, Recording
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sites import Sites
 from bioprof_daemon.sources import timestamps
+from bioprof_daemon.sources.name_times import time_in_name
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 
@@ -40,14 +41,22 @@ def placed(recording: Recording, sites: Sites, source_zone: str | None) -> Recor
     return own if (own.site, own.site_place) == (site, place) else replace(own, site=site, site_place=place)
 
 
-def correct_stored(db: Database, sites: Sites, zones: dict[str, str | None]) -> None:
-    """`zones` are by source. Where a place or a week may have changed, the season is marked for a replay."""
-    known = (db.fact("placed") or {}).get("zones", {}) | {source: name for source, name in zones.items() if name}
-    if db.fact("placed") == (state := {"sites": sites.id, "zones": known}):
+def correct_stored(db: Database, sites: Sites, zones: dict[str, str | None], patterns: dict[str, str | None] | None = None) -> None:
+    """`zones` and the `patterns` of times in names are by source. Where a place or a week may have changed, the season is marked for a replay."""
+    before = db.fact("placed") or {}
+    known = before.get("zones", {}) | {source: name for source, name in zones.items() if name}
+    read_with = before.get("patterns", {})
+    unread = {source: own for source, own in (patterns or {}).items() if read_with.get(source, "") != own}
+    if before == (state := {"sites": sites.id, "zones": known, "patterns": read_with | unread}):
         return
+
+    def corrected(old: Recording) -> Recording:
+        name = known.get(old.source)
+        return placed(_named_again(old, name, unread[old.source]) if old.source in unread else old, sites, name)
+
     moved, changed = 0, 0
     for batch in recordings.in_batches(db, _A_TRANSACTION):
-        pairs = [(old, new) for old in batch if (new := placed(old, sites, known.get(old.source))) != old]
+        pairs = [(old, new) for old in batch if (new := corrected(old)) != old]
         with db.transaction() as connection:
             for _, new in pairs:
                 recordings.save(connection, Note(new))
@@ -57,13 +66,25 @@ def correct_stored(db: Database, sites: Sites, zones: dict[str, str | None]) -> 
         changed += sum((old.site, old.site_place) != (new.site, new.site_place) for old, new in pairs)
     db.set_fact("placed", state)
     if moved:
-        structlog.get_logger().warning("stored times are corrected to the `timezone` or sites.csv", recordings=moved)
+        structlog.get_logger().warning("stored times are corrected to their names, the `timezone` or sites.csv", recordings=moved)
     if changed:
         structlog.get_logger().info("stored recordings have their new sites", recordings=changed)
 
 
 def source_zones(settings: Settings) -> dict[str, str | None]:
     return {source.name: source.timezone for source in settings.sources}
+
+
+def _named_again(old: Recording, source_zone: str | None, pattern: str | None) -> Recording:
+    """With the time that its name gives now, after an upgrade or with a new pattern."""
+    if old.time_source not in ("name", "mtime") or not old.file:
+        return old
+    new = timestamps.start_of({}, old.file, zone(source_zone), old.mtime_ns / 1e9, old.duration_s, pattern)
+    is_as_written = abs(new.start + new.utc_offset_s - old.as_written) < 1e-3 and old.time_source == "name"
+    is_settled = old.time_flag == "ambiguous" and not new.time_flag
+    if new.time_source == "mtime" or (is_as_written and not is_settled and (new.zone or new.start == old.clock_start)):
+        return old
+    return replace(old, **new._asdict(), clock_error_s=0, own_offset_s=None)
 
 
 def _moved(old: Recording, clock_error_s: float) -> Recording:
@@ -75,10 +96,13 @@ def _moved(old: Recording, clock_error_s: float) -> Recording:
 
 
 def _in_zone(old: Recording, own: tzinfo) -> Recording:
-    if old.time_source in ("mtime", "clock"):
+    if old.time_source in timestamps.ABSOLUTE:
         return replace(old, **timestamps.in_zone(old.start, own, old.time_source)._asdict())
     if not old.zone and old.time_source == "name" and timestamps.name_gives_offset(Path(old.file or "").name):
         return replace(old, zone=None)  # store format 1 didn't note whether the setting had been used
     written = datetime.fromtimestamp(old.start + old.utc_offset_s, UTC).replace(tzinfo=None)
     began = timestamps.as_local(written, own, old.time_source, old.mtime_ns / 1e9, old.duration_s)
+    named = time_in_name(Path(old.file or ""), old.mtime_ns / 1e9) if old.time_flag == "ambiguous" else None
+    if named and named.is_ambiguous:  # which no zone mends
+        began = began._replace(time_flag="ambiguous")
     return replace(old, **began._asdict())

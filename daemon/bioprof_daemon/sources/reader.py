@@ -3,10 +3,11 @@
 import math
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
@@ -30,8 +31,9 @@ from bioprof_daemon.sources.identity import (
     signature,
 )
 from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
-from bioprof_model.audio import WINDOW_S
+from bioprof_model.audio import MP4_SUFFIXES, WINDOW_S
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.decoders import Decoders
 from bioprof_model.audio.recording import Audio
@@ -65,6 +67,7 @@ class Reader:
         self._settings, self._metrics = settings, metrics
         self._identities, self._is_fresh = Identities(db), Freshness(settings.fresh_s)
         self._cutter = cutter or partial(cut_here, decoders=Decoders())
+        self._earlier_names = cache(partial(_earlier_names, db))
         self._receipts, self._unstored = count(1), dict[int, Visit]()
 
     def read(self, visit: Visit) -> Iterator[Item]:
@@ -78,7 +81,7 @@ class Reader:
                     yield from self._read(visit, stat)
             except AudioError as error:
                 # A file that is empty or NULs so far may be arriving, and an M4A is unreadable until its last byte.
-                may_mend = error.kind in ("empty", "nul_filled") or visit.path.suffix.lower() == ".m4a"
+                may_mend = error.kind in ("empty", "nul_filled") or visit.path.suffix.lower() in MP4_SUFFIXES
                 if visit.abandoned or (visit.settled and not may_mend):
                     self._fail(visit, stat, error)
         except FileNotFoundError:
@@ -160,11 +163,13 @@ class Reader:
         folder, path = visit.folder, visit.path
         relative, (size, mtime_ns, ctime_ns) = path.relative_to(folder.path), signature(stat)
         recorder, recorder_from = timestamps.recorder_of(chunks, relative, folder.name)
+        if recorder_from != "metadata":
+            recorder = self._earlier_names(folder.name, folder.path).get(recorder, recorder)
         return Recording(
             short_hash(folder.name, os.fsencode(relative)),
             folder.name,
             recorder,
-            *timestamps.start_of(chunks, path.name, zone(folder.timezone), stat.st_mtime, duration_s),
+            *timestamps.start_of(chunks, path, zone(folder.timezone), stat.st_mtime, duration_s, folder.time_pattern),
             hop_s=self._settings.hop_s,
             channel=str(folder.channel),
             duration_s=duration_s,
@@ -215,6 +220,17 @@ class Reader:
     def _report(self, visit: Visit, reason: str, kind: str) -> None:
         _log.warning("file not analysed", file=printable(visit.path), reason=reason)
         self._metrics.failed_files.labels(visit.folder.name, kind).inc()
+
+
+def _earlier_names(db: Database, source: str, root: Path) -> dict[str, str]:
+    """By today's guess: the names that an earlier release gave the same recorders, unless it had merged or split them."""
+    pairs = {
+        (timestamps.recorder_of({}, Path(file).relative_to(root), source)[0], name)
+        for file, name in recordings.named_by_format_1(db, source)
+        if Path(file).is_relative_to(root) and (name in file or name == source)
+    }
+    guesses, names = (Counter(pair[side] for pair in pairs) for side in (0, 1))
+    return {guess: name for guess, name in pairs if guesses[guess] == names[name] == 1}
 
 
 @contextmanager

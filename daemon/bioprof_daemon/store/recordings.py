@@ -81,6 +81,17 @@ def in_batches(db: Database, size: int) -> Iterator[list[Recording]]:
         yield _select(db, "id >= ? AND id < ?", first, first + size)
 
 
+def named_by_format_1(db: Database, source: str) -> list[tuple[str, str]]:
+    """Each file, and its recorder."""
+    named = "SELECT file, recorder FROM recordings WHERE source = ? AND shown AND recorder_from = '' AND file > ''"
+    return db.execute(named, source).fetchall()
+
+
+def count_undated(db: Database, source: str) -> int:
+    undated = "SELECT count(*) FROM recordings WHERE source = ? AND shown AND next_window AND time_source = 'mtime'"
+    return db.value(undated, source)
+
+
 def ask_for_replay(db: Database) -> None:
     """After a change to what decides stored recordings: a lesson, a threshold from the page, or their sites."""
     db.set_fact("replay_asked", time.time())

@@ -34,6 +34,7 @@ def sources(db: Database) -> list[dict[str, Any]]:
             "unfinished": 0 if running else own.get("reading", 0),
             "done": own.get("done", 0),
             "failed": own.get("failed", 0) + live.get(name, {}).get("unreadable_count", 0),
+            "passed_over": live.get(name, {}).get("passed_over", {}),
             "heard_until": iso(round(heard[0]), heard[1]) if (heard := db.execute(last, name).fetchone()) else None,
         }
         for name, own in sorted(counts.items())
