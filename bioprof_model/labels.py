@@ -8,6 +8,13 @@ from urllib.parse import unquote
 from bioprof_model.files import as_file_name, printable, shortened
 
 BACKGROUND, UNKNOWN = "background", "unknown"
+NOT_SPECIES = frozenset(
+    (
+        *(BACKGROUND, UNKNOWN, "dog", "engine", "rain", "speech", "wind", "fireworks", "gun"),
+        *("human non-vocal", "human vocal", "human whistle", "power tools", "siren"),
+    )
+)
+"""The everyday sounds of the starter and of BirdNET. Any other class counts as a species."""
 LABEL_FILE = ".label"
 """In a class's folder: its label, where that is too long for the folder's name."""
 

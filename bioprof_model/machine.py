@@ -3,6 +3,7 @@
 import ctypes
 import os
 from contextlib import suppress
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -16,6 +17,23 @@ def has_cuda() -> bool:
     import torch
 
     return torch.cuda.is_available()
+
+
+GPU_PROBLEMS = {
+    "uvm_not_loaded": "the module nvidia-uvm isn't loaded; run `nvidia-modprobe -u -c0` as root, and restart",
+    "no_permission": "this user may not open /dev/nvidia*; add it to the group that owns them",
+    "cuda_fails": "CUDA can't start; see `nvidia-smi`, and that the driver is new enough for this PyTorch",
+}
+
+
+def why_no_gpu(root: Path = Path("/")) -> str | None:
+    """Ask when CUDA is wanted and not there. One of `GPU_PROBLEMS`, or None on a machine without NVIDIA's driver."""
+    if not (root / "proc/driver/nvidia").exists() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    if not (root / "dev/nvidia-uvm").exists():
+        return "uvm_not_loaded"
+    is_allowed = all(os.access(root / "dev" / name, os.R_OK | os.W_OK) for name in ("nvidia-uvm", "nvidiactl"))
+    return "cuda_fails" if is_allowed else "no_permission"
 
 
 def reuse_freed_memory() -> None:

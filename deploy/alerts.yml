@@ -59,3 +59,18 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "What {{ $labels.source }} hears is unlike the bundle's training clips. Review its unknown sounds, and teach it."
+      - alert: BioprofGpuUnused
+        expr: bioprof_gpu_unused == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The GPU can't be used, so the CPU is. The log has the cure."
+      - alert: BioprofFirstRecord
+        expr: increase(bioprof_alerts_total{kind="first_record"}[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.source }} has heard a species that is new to this station. Check it on the review page."
+      - alert: BioprofNewSound
+        expr: increase(bioprof_alerts_total{kind="new_sound"}[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.source }} has heard a new unknown sound. Name it on the review page."

@@ -113,3 +113,36 @@ tests:
           - exp_labels: {severity: info, source: pond}
             exp_annotations:
               summary: "What pond hears is unlike the bundle's training clips. Review its unknown sounds, and teach it."
+  - interval: 1m
+    input_series:
+      - {series: 'bioprof_gpu_unused{reason="uvm_not_loaded"}', values: _x6 1x60}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BioprofGpuUnused, exp_alerts: []}
+      - eval_time: 1h
+        alertname: BioprofGpuUnused
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: uvm_not_loaded}
+            exp_annotations:
+              summary: "The GPU can't be used, so the CPU is. The log has the cure."
+  - interval: 1m
+    input_series:
+      - {series: 'bioprof_alerts_total{source="pond",kind="first_record"}', values: 0x10 1x60}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BioprofFirstRecord, exp_alerts: []}
+      - eval_time: 1h
+        alertname: BioprofFirstRecord
+        exp_alerts:
+          - exp_labels: {severity: info, source: pond, kind: first_record}
+            exp_annotations:
+              summary: "pond has heard a species that is new to this station. Check it on the review page."
+  - interval: 1m
+    input_series:
+      - {series: 'bioprof_alerts_total{source="pond",kind="new_sound"}', values: 0x10 1x60}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BioprofNewSound, exp_alerts: []}
+      - eval_time: 1h
+        alertname: BioprofNewSound
+        exp_alerts:
+          - exp_labels: {severity: info, source: pond, kind: new_sound}
+            exp_annotations:
+              summary: "pond has heard a new unknown sound. Name it on the review page."

@@ -1,5 +1,5 @@
 # RECORDINGS=/srv/recordings GRAFANA_PASSWORD=... docker compose -f deploy/compose.yml up -d
-# All three share the host's network and listen on its loopback only.
+# All four share the host's network and listen on its loopback only.
 services:
   bioprof:
     build: {context: .., dockerfile: deploy/Containerfile}
@@ -30,6 +30,19 @@ services:
       - ./alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus
 
+  alertmanager:
+    image: docker.io/prom/alertmanager:v0.28.1
+    network_mode: host
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.listen-address=127.0.0.1:9093
+      - --cluster.listen-address=
+    volumes:
+      - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - alertmanager:/alertmanager
+
   grafana:
     image: docker.io/grafana/grafana:12.1.0
     network_mode: host
@@ -50,4 +63,4 @@ services:
       - ./grafana/dashboard.json:/etc/grafana/dashboards/bioprof.json:ro
       - grafana:/var/lib/grafana
 
-volumes: {state: {}, cache: {}, prometheus: {}, grafana: {}}
+volumes: {state: {}, cache: {}, prometheus: {}, alertmanager: {}, grafana: {}}

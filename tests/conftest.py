@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -150,3 +151,12 @@ def page():
         yield page
         browser.close()
     assert not errors
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """If BIOPROF_TEST_SKIPS is set, a test may skip only for a reason that it matches."""
+    report, expected = (yield), os.environ.get("BIOPROF_TEST_SKIPS")
+    if report.skipped and expected and not re.search(expected, reason := report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", f"This skip wasn't expected: {reason}"
+    return report

@@ -1,5 +1,6 @@
 """Each encoder against an independent implementation, and the fast paths against float32."""
 
+import json
 import os
 import platform
 import shutil
@@ -19,9 +20,9 @@ from bioprof_model import BioprofError
 from bioprof_model.arrays import unit
 from bioprof_model.audio.profile import measure
 from bioprof_model.audio.windows import Window
-from bioprof_model.encoders import birdmae, open_encoder, quantise
+from bioprof_model.encoders import _REVISIONS, birdmae, open_encoder, quantise
 from bioprof_model.encoders.agreement import agreement
-from bioprof_model.encoders.cpu_plan import plan
+from bioprof_model.encoders.cpu_plan import Files, plan
 from bioprof_model.encoders.devices import open_runtime
 from bioprof_model.encoders.openvino_runtime import compile_graph, core
 from inputs import made_up_clip, random_weights
@@ -121,9 +122,15 @@ def test_8_bits_are_used_only_if_they_agree_with_float32(tmp_path):
     ranges = quantise.measure(plan(encoder, "float32", None).graph, [encoder.features(c[None]) for c in CLIPS], 2)
     others = [Window(made_up_clip(species, 1), RATE) for species in range(10, 18)]
     reference = exact(encoder.spec).hear(others).embeddings[:, 0]
-    fast = open_runtime(encoder, "cpu", ranges=ranges)
+    fast, trial = (
+        open_runtime(encoder, "cpu", ranges=ranges),
+        json.loads(Files(encoder, ranges).int8_trial.read_bytes()),
+    )
+    assert trial["cosine"] > 0.99, "they are right, whether or not they are faster on this CPU"
+    assert (fast.precision == "int8") == trial["chosen"]
     assert agreement(fast.hear(others).embeddings[:, 0], reference) > 0.99
     assert open_runtime(encoder, "cpu", ranges=ranges / 50).precision != "int8"
+    assert json.loads(Files(encoder, ranges / 50).int8_trial.read_bytes())["cosine"] < 0.99
 
 
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX2_VNNI", "AVX512_CORE"])
@@ -227,15 +234,18 @@ def test_another_file_is_not_taken_for_birdnet(birdnet):
 
 def test_real_bird_mae_matches_upstreams_own_code():
     """The only place where the hub's code is run. BioPROF itself never runs it."""
-    from transformers import AutoFeatureExtractor, AutoModel
+    from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
 
     try:
-        name = open_encoder("birdmae").spec.partition(":")[2]
+        name = (encoder := open_encoder("birdmae")).spec.partition(":")[2]
     except BioprofError:
         pytest.skip("Bird-MAE's weights can't be fetched")
     if not os.environ.get("BIOPROF_TEST_REMOTE_CODE"):
         pytest.skip("set BIOPROF_TEST_REMOTE_CODE=1 to run Bird-MAE's code from the hub")
-    extract, model = (kind.from_pretrained(name, trust_remote_code=True) for kind in (AutoFeatureExtractor, AutoModel))
+    pinned = {"trust_remote_code": True, "revision": _REVISIONS[name]}
+    extract, config = (kind.from_pretrained(name, **pinned) for kind in (AutoFeatureExtractor, AutoConfig))
+    model = AutoModel.from_config(config, trust_remote_code=True, code_revision=_REVISIONS[name])
+    model.load_state_dict(load_file(encoder.weights))  # upstream's `from_pretrained` fails under transformers 5
     with torch.no_grad():
         outputs = [model.eval()(extract(torch.from_numpy(clip[None, : 5 * RATE]))) for clip in CLIPS]
     expected = torch.cat([getattr(output, "last_hidden_state", output) for output in outputs]).numpy()

@@ -17,21 +17,14 @@ from bioprof_daemon.records import Gap, Slice
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources import live
 from bioprof_daemon.sources.connection import Block
-from bioprof_model import Scorer
-from clips import find, load
-from support import RATE, answers, free_port, get, need, query, run, wait_for, write
+from support import RATE, answers, calls, free_port, get, need, query, run, wait_for, write
 
 
 @pytest.fixture(scope="module")
-def birds(tmp_path_factory, audio, bird_bundle):
-    """Real clips, looped so that any 8 s hold all of one, under the labels that their files give."""
-    folder, looped = tmp_path_factory.mktemp("birds"), {}
-    for species in ("WEVI", "HOSP"):
-        path = find(audio / "two-sites/S2/knownS2" / species)[0]
-        (verdict,) = Scorer.load(bird_bundle).score_file(path)
-        looped[verdict.label] = write(folder / f"{species}.wav", np.tile(load(path), 12))
-    assert list(looped) == ["WEVI", "HOSP"]
-    return looped
+def birds(tmp_path_factory):
+    """By label: a made-up clip, looped so that any 8 s hold all of it."""
+    folder = tmp_path_factory.mktemp("birds")
+    return {f"species{n}": write(folder / f"{n}.wav", np.tile(calls(n), 12)) for n in (0, 1)}
 
 
 def next_event(daemon, source):
@@ -62,10 +55,10 @@ def assert_recovers(daemon, source, serve, birds):
     assert [start for start, _ in timeline[1:]] == pytest.approx([end for _, end in timeline[:-1]], abs=0.5)
 
 
-def test_a_microphone_boots_late_is_heard_and_comes_back(start, spawn, birds, bird_bundle):
+def test_a_microphone_boots_late_is_heard_and_comes_back(start, spawn, birds, bundle):
     with tempfile.TemporaryDirectory() as home:  # short enough for a socket's path
         env = {"HOME": home, "XDG_RUNTIME_DIR": home, "PULSE_SERVER": f"unix:{home}/pulse.sock"}
-        daemon = start("--mic", "pulse", "--mic", "absent", "--bundle", bird_bundle, env=env).ready()
+        daemon = start("--mic", "pulse", "--mic", "absent", "--bundle", bundle, env=env).ready()
 
         def serve(path):
             modules = [
@@ -85,15 +78,15 @@ def test_a_microphone_boots_late_is_heard_and_comes_back(start, spawn, birds, bi
             return server
 
         assert_recovers(daemon, "mic:pulse", serve, birds)
-        serve(birds["WEVI"])
+        serve(birds["species0"])
         listing = run(
-            "bioprof", "check", "--mic", "pulse", "--bundle", bird_bundle, "--port", 0, env=os.environ | env
+            "bioprof", "check", "--mic", "pulse", "--bundle", bundle, "--port", 0, env=os.environ | env
         ).stdout
         assert "ok   mic:pulse: " in listing
         assert "dBFS" in listing
 
 
-def test_an_rtsp_stream_is_heard_and_its_password_stays_secret(tmp_path, start, spawn, birds, bird_bundle):
+def test_an_rtsp_stream_is_heard_and_its_password_stays_secret(tmp_path, start, spawn, birds, bundle):
     port, secret = free_port(), "hunter2secret"
     url = f"rtsp://birder:{secret}@127.0.0.1:{port}/pond"
     (tmp_path / "mediamtx.yml").write_text(f"""
@@ -107,7 +100,7 @@ authInternalUsers: [{{user: birder, pass: {secret}, permissions: [{{action: publ
 paths: {{pond: {{}}}}
 """)
     need("mediamtx")
-    daemon = start("--bundle", bird_bundle, env={"BIOPROF_STREAM": url}).ready()
+    daemon = start("--bundle", bundle, env={"BIOPROF_STREAM": url}).ready()
     metrics = get(f"{daemon.url}metrics")[1]
 
     def serve(path):
@@ -137,13 +130,17 @@ paths: {{pond: {{}}}}
     assert not any(secret.encode() in path.read_bytes() for path in daemon.state.glob("bioprof.sqlite*"))
 
 
-def test_an_http_stream_is_heard(start, spawn, birds, bird_bundle):
+def test_an_http_stream_is_heard(start, spawn, birds, bundle):
     port = free_port()
-    spawn("ffmpeg", "-re", "-i", birds["HOSP"], "-b:a", "160k", "-f", "mp3", "-listen", 1, f"http://127.0.0.1:{port}")
-    daemon = start("--stream", f"http://127.0.0.1:{port}/live", "--bundle", bird_bundle).ready()
+    spawn(
+        "ffmpeg", "-re", "-i", birds["species1"], "-b:a", "160k", "-f", "mp3", "-listen", 1, f"http://127.0.0.1:{port}"
+    )
+    daemon = start("--stream", f"http://127.0.0.1:{port}/live", "--bundle", bundle).ready()
     label, delay_s = next_event(daemon, f"stream:127.0.0.1:{port}")
-    assert label == "HOSP"
+    assert label == "species1"
     assert delay_s < 2
+    flags = "--stream", f"http://127.0.0.1:{port}/live", "--bundle", bundle, "--state-dir", daemon.state
+    assert "the running daemon is hearing it" in run("bioprof", "check", *flags).stdout, "the server takes one listener"
 
 
 @pytest.fixture

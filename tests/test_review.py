@@ -25,7 +25,7 @@ from bioprof_model.audio import synthetic
 from bioprof_model.audio.windows import Window
 from bioprof_model.heard import Layout
 from clips import find, load, load_all
-from support import BIN, NAME, RATE, calls, clips_in, echoes, get, once, query, run, write
+from support import BIN, NAME, RATE, calls, clips_in, echoes, get, need, once, query, run, write
 
 
 @pytest.fixture
@@ -75,6 +75,14 @@ def test_speech_is_never_saved_even_among_birds(audio, inbox, state, bundle):
     write(inbox / NAME, np.concatenate(voices[:5] + mixed[:5]) / 2)
     assert len({event["offset_s"] // 8 for event in once(inbox, state, bundle)}) == 10
     assert not list((state / "clips").iterdir())
+
+
+def test_a_synthetic_voice_is_withheld_and_a_call_is_not(tmp_path, inbox, state, bundle):
+    words = "We should change the batteries before the rain comes, and then walk back to the car along the river."
+    subprocess.run([need("espeak-ng"), "-s", "140", "-w", tmp_path / "voice.wav", words], check=True)
+    write(inbox / NAME, np.concatenate([load(tmp_path / "voice.wav") / 2 + calls(301), calls(300)]))
+    once(inbox, state, bundle)
+    assert set(query(state, "SELECT window, speech, clip IS NOT NULL FROM events")) == {(0, 1, 0), (1, 0, 1)}
 
 
 def test_caps_remove_embeddings_and_clips_but_never_labelled_ones(db):

@@ -121,6 +121,12 @@ def test_a_lost_or_torn_journal_is_written_again(original, state, bundle):
     assert reviews(state) == OWLS
 
 
+def events_at(state, *offsets_s):
+    """In the first recording. A lesson's replay numbers events anew."""
+    first = "SELECT min(seq) FROM events WHERE recording = 1 AND shown AND window = ?"
+    return [query(state, first, offset_s // 8)[0][0] for offset_s in offsets_s]
+
+
 def test_a_backup_is_made_beside_the_daemon_and_restored(tmp_path, original, inbox, start, state, bundle):
     run("bioprof", "teach", "--state-dir", state)
     first = write(inbox / dated(0), calls(*[1] * 30))
@@ -137,7 +143,7 @@ def test_a_backup_is_made_beside_the_daemon_and_restored(tmp_path, original, inb
         query(state, "SELECT bundle FROM lessons")[0][0]
     }
     assert (reviews(elsewhere), len(exported(elsewhere, "--source", "inbox"))) == (OWLS, 600)
-    label(state, [10], "frog")
+    label(state, events_at(state, 72), "frog")
     shutil.copytree(backup, state, dirs_exist_ok=True)
     restart(original, state, bundle)
     assert reviews(state) == [*OWLS, (72, "frog")], "a label from after the backup outlives the restore"
@@ -156,7 +162,7 @@ def test_a_bad_clip_is_skipped_by_name(tmp_path, state, harm):
 
 def test_the_bundle_before_a_damaged_lesson_is_served(original, state, bundle):
     run("bioprof", "teach", "--state-dir", state)
-    label(state, [7, 8], "species0")
+    label(state, events_at(state, 48, 56), "species0")
     run("bioprof", "teach", "--state-dir", state)
     (first,), (second,) = query(state, "SELECT bundle FROM lessons ORDER BY id")
     next(state.glob(f"*/{second}/arrays.safetensors")).write_bytes(b"broken")

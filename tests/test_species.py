@@ -292,7 +292,7 @@ def test_species_and_unknowns_reach_the_metrics_and_the_page(blackbird, field, s
     daemon.wait_for_windows(4)
     assert daemon.metric("bioprof_detections_total", label="Eurasian Blackbird") >= 1
     assert daemon.metric("bioprof_unknowns_total") == sum(event["event"] == "unknown" for event in daemon.events)
-    page.goto(daemon.url)
+    page.goto(f"{daemon.url}#groups")
     expect(page.get_by_text("BirdNET suggests Boreal Owl, 0.99")).to_be_visible()
     page.get_by_role("link", name="Detections").click()
     expect(page.get_by_text("Turdus merula").first).to_be_visible()

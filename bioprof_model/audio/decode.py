@@ -50,7 +50,7 @@ def open_audio(path: Path) -> Iterator[Audio]:
 
 
 def _mended_flac(path: Path, head: bytes) -> io.RawIOBase | None:
-    """Some recorders leave the header's block sizes at 0, which FFmpeg refuses. It is shown the widest range instead."""
+    """Some recorders leave the header's block sizes at 0, which FFmpeg refuses. It is shown the widest range."""
     if head[:4] != b"fLaC" or len(head) < 12 or int.from_bytes(head[10:12], "big") >= 16:
         return None
     return _WithHead(path, head[:8] + bytes.fromhex("0010ffff"))

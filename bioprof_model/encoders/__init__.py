@@ -16,7 +16,10 @@ _HUB_MODELS: dict[str, tuple[type[Encoder], str]] = {
     "birdmae": (BirdMAE, "DBD-research-group/Bird-MAE-Base"),
     "whisper": (Whisper, "openai/whisper-tiny"),
 }
-_REVISIONS = {"openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"}
+_REVISIONS = {
+    "DBD-research-group/Bird-MAE-Base": "6cc416d1a7ae2af29b6b866499b3b047a8f01304",
+    "openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
+}
 
 
 def open_encoder(spec: str) -> Encoder:

@@ -39,6 +39,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "precision": {"choices": ("auto", "float32"), "help": "auto: the fastest that agrees with float32"},
     "hop_s": {"metavar": "S", "help": "seconds from one window to the next, 1 to 8 (default 8)"},
     "channel": {"metavar": "C", "help": "mix (default), each, or a number from 1"},
+    "time_pattern": {"metavar": "CODES", "help": "how names spell their time, such as %%d%%m%%y_%%H%%M%%S"},
     "timezone": {"metavar": "ZONE", "help": "for times that have no offset, such as Europe/Berlin or UTC-5"},
     "host": {"metavar": "ADDRESS", "help": "to listen on (default 127.0.0.1)"},
     "metrics_port": {"metavar": "PORT", "help": "for /metrics, /healthz and the review page (default 9750)"},

@@ -86,7 +86,9 @@ class Cluster:
         try:
             ray.init(address, log_to_driver=False, logging_level="error", include_dashboard=False)
         except (ConnectionError, ValueError) as error:
-            raise BioprofError(f"no Ray cluster answers at {address}; start one with `ray start --head`") from error
+            raise BioprofError(
+                f"no Ray cluster answers at {address}; start one with `ray start --head --disable-usage-stats`"
+            ) from error
         resources = ray.cluster_resources()
         gpus = resources.get("GPU", 0) if model.encoder.runs_on_cuda and settings.device != "cpu" else 0
         if settings.device == "cuda" and not gpus:

@@ -1,6 +1,7 @@
-"""Prometheus metrics. Every label's values are bounded by the settings or the model."""
+"""Prometheus metrics. Every label's values are bounded."""
 
 import shutil
+import threading
 import time
 from collections import Counter as Tally
 from collections import defaultdict, deque
@@ -15,6 +16,7 @@ import structlog
 
 from bioprof_daemon.records import Decided
 from bioprof_daemon.settings import Folder, Settings
+from bioprof_daemon.store import alerts
 from bioprof_model.arrays import Floats, logit
 from bioprof_model.errors import AudioError
 from bioprof_model.labels import BACKGROUND
@@ -27,6 +29,9 @@ STATES = {
     "clipping": "the signal is clipping; lower the gain",
 }
 _AGES = ("backlog", "fresh")
+_MAX_DETECTION_SERIES = 2000
+"""Past this many, further labels are counted together."""
+_OTHER = "(other)"
 _DRIFT_WINDOWS, _DRIFT_MIN_WINDOWS = 1000, 50
 
 
@@ -45,7 +50,7 @@ class Metrics:
         self.files = counter("files", "Files analysed to their end.", ["source"])
         self.failed_files = counter("failed_files", "Files that could not be analysed.", ["source", "reason"])
         self.dropped = counter("dropped_audio_seconds", "Live audio that was lost.", ["source", "reason"])
-        self.alerts = counter("alerts", "Alerts raised about unknown sounds.", ["source", "kind"])
+        self.alerts = counter("alerts", "Alerts raised about unknown sounds and species.", ["source", "kind"])
         self.reloads = counter("bundle_reloads", "Changes of bundle while running.", ["result"])
         self._knownness = histogram(
             "knownness_margin",
@@ -70,6 +75,8 @@ class Metrics:
         self.last_audio = gauge("last_audio_timestamp_seconds", "When audio last came, or start-up.", ["source"])
         self._drift = gauge("drift_ratio", "0 if recent knownness is as in calibration; 1 if all below.", ["source"])
         self.pending = gauge("output_pending_messages", "Messages waiting in the store.", ["output"])
+        self.species_today = gauge("species_today", "Species detected since midnight.")
+        self.gpu_unused = gauge("gpu_unused", "1 if there is an NVIDIA GPU that can't be used.", ["reason"])
         self.healthy = gauge("healthy", "1 while work is moving.")
         self._bundle = gauge("bundle_info", "The bundle being served.", ["bundle", "encoder", "method", "version"])
         self._device = gauge("device_info", "What the encoder runs on.", ["device", "precision"])
@@ -80,6 +87,7 @@ class Metrics:
         self.states: dict[str, str] = {}
         self._sources = [source.name for source in settings.sources]
         self._series: set[tuple[str, str, str]] = set()
+        self._series_lock = threading.Lock()
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_DRIFT_WINDOWS))
         self._start_at_zero(settings)
 
@@ -95,7 +103,7 @@ class Metrics:
             self._state.labels(source, name).set(name == state)
 
     def serving(self, model: Model, labels: dict[str, list[str]], device: str, precision: str) -> None:
-        """`labels` are those that each source is expected to have, whose series start at zero."""
+        """`labels` are those that each source is expected to have, whose series start at zero if they are few."""
         bundle = model.bundle
         method = bundle.training["method"] if bundle else "untrained"
         self._bundle.clear()
@@ -104,9 +112,14 @@ class Metrics:
         self._device.labels(device, precision).set(1)
         self._threshold.set(float(np.median(model.class_thresholds)) if bundle else logit(model.min_score or MIN_SCORE))
         series = {(name, own, age) for name in labels for own in labels[name] if own != BACKGROUND for age in _AGES}
-        for key in series | self._series:
-            (self._detections.labels if key in series else self._detections.remove)(*key)
-        self._series = series
+        with self._series_lock:
+            kept = self._series & series
+            if len(series) > _MAX_DETECTION_SERIES:  # then only those for fresh audio, which dashboards show
+                series = kept | {key for key in series if key[2] == "fresh"}
+            series = series if len(series) <= _MAX_DETECTION_SERIES else kept
+            for key in series | self._series:
+                (self._detections.labels if key in series else self._detections.remove)(*key)
+            self._series = series
         self._recent.clear()
         for source in self._sources:
             self._drift.labels(source).set(0)
@@ -118,7 +131,7 @@ class Metrics:
             for (kind, age), count in Tally((w.verdict.kind, _AGES[w.fresh]) for w in own).items():
                 self._windows.labels(source, kind, age).inc(count)
             for key, count in Tally((d.label, _AGES[w.fresh]) for w in own for d in w.verdict.detections).items():
-                self._detections.labels(source, *key).inc(count)
+                self._count_detections((source, *key), count)
             for age, count in Tally(_AGES[w.fresh] for w in own for _ in w.verdict.unknowns).items():
                 self._unknowns.labels(source, age).inc(count)
             margins, lags = self._knownness.labels(source), self._lag.labels(source)
@@ -131,6 +144,12 @@ class Metrics:
             self.last_audio.labels(source).set(now)
             if model.bundle and not model.ranges:  # BirdNET's own scores have no calibration to drift from
                 self._count_drift(source, [w.verdict.knownness for w in own if w.events], model.bundle.calibration)
+
+    def _count_detections(self, key: tuple[str, str, str], count: int) -> None:
+        with self._series_lock:
+            if len(self._series) < _MAX_DETECTION_SERIES:
+                self._series.add(key)
+            self._detections.labels(*(key if key in self._series else (key[0], _OTHER, key[2]))).inc(count)
 
     def _count_drift(self, source: str, scores: list[float], calibration: Floats) -> None:
         recent = self._recent[source]
@@ -150,7 +169,7 @@ class Metrics:
             for verdict, age in product(("known", "unknown", "background"), _AGES):
                 self._windows.labels(source.name, verdict, age)
                 self._unknowns.labels(source.name, age)
-            for kind in ("unknown", "new_sound"):
+            for kind in alerts.KINDS:
                 self.alerts.labels(source.name, kind)
             for reason in AudioError.KINDS if is_folder else ("gone", "overrun", "overload"):
                 (self.failed_files if is_folder else self.dropped).labels(source.name, reason)

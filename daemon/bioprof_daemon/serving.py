@@ -21,6 +21,7 @@ from bioprof_model.encoders import BirdNET
 from bioprof_model.encoders.birdnet_files import TERMS
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.heard import Heard
+from bioprof_model.machine import GPU_PROBLEMS, why_no_gpu
 from bioprof_model.model import Model
 from bioprof_model.scorer import Scorer
 
@@ -42,6 +43,10 @@ def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, d
         _log.info(TERMS)
     named = {"species": len(species), "language": model.names.language} if model.ranges and model.names else {}
     _log.info("serving", bundle=model.id, labels=", ".join(trained), **named, device=device, precision=precision)
+    metrics.gpu_unused.clear()
+    if (device, settings.device, model.encoder.runs_on_cuda) == ("cpu", "auto", True) and (reason := why_no_gpu()):
+        _log.warning("the GPU can't be used, so the CPU is", reason=GPU_PROBLEMS[reason])
+        metrics.gpu_unused.labels(reason).set(1)
     if base_folder(settings) == STARTER:
         _log.info(
             "this is the starter bundle: it knows everyday noise, and reports birds as unknown. For species names, add "

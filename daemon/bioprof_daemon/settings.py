@@ -50,7 +50,9 @@ def _valid_pattern(pattern: str) -> str:
     codes = re.findall(r"%(.?)", pattern)
     counts = [sum(map(codes.count, own)) for own in ("Yy", "mbB", "d", "HI", *"MSfpz")]
     if min(counts[:4]) < 1 or max(counts) > 1 or sum(counts) < len(codes):
-        raise ValueError("give the year, month, day and hour once each, as in %d%m%y_%H%M%S; also %Y %b %I %p %f and %z")
+        raise ValueError(
+            "give the year, month, day and hour once each, as in %d%m%y_%H%M%S; also %Y %b %I %p %f and %z"
+        )
     return pattern.strip()
 
 
@@ -204,6 +206,11 @@ class Settings(SharedSettings):
         return self._earlier_places | {source.name: source.at for source in self.sources if source.at}
 
     @property
+    def alerts_to_send(self) -> list[str]:
+        """Their kinds. A station's first record of a species is also that year's."""
+        return ["unknown", "new_sound", "species", *("first_record", "first_of_year") * self.notify_first_of_year]
+
+    @property
     def names_species(self) -> bool:
         return bool(self.at or self.places or self.species)
 
@@ -227,7 +234,9 @@ class Settings(SharedSettings):
         if repeated := [name for name, count in taken.items() if count > 1]:
             raise ValueError(f"two sources are called '{repeated[0]}'; give each its own `name`")
         for source in self.sources:
-            for setting in {"channel", "timezone", "time_pattern", "ca_file"} & type(source).model_fields.keys() - source.model_fields_set:
+            for setting in {"channel", "timezone", "time_pattern", "ca_file"} & type(
+                source
+            ).model_fields.keys() - source.model_fields_set:
                 setattr(source, setting, getattr(self, setting))
                 source.model_fields_set.discard(setting)
             number = 1

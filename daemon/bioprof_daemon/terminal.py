@@ -7,6 +7,8 @@ def readable(event: dict[str, Any]) -> str:
     """One line for a terminal. Control characters in a name can't move the cursor."""
     if event.get("review") in ("confirmed", "corrected"):
         what = f"{event['label']} ({event['review']}; the model said {event['model_label']})"
+    elif event["event"] == "retracted":
+        what = "taken back, because the file went on"
     elif event["event"] == "detection":
         what = f"{event['label']} {event['score']:.2f}"
     else:

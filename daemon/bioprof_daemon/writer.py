@@ -19,6 +19,7 @@ from bioprof_daemon.bundles import expected_in, fingerprint
 from bioprof_daemon.enrich.alerts import Alerts
 from bioprof_daemon.enrich.backgrounds import Backgrounds
 from bioprof_daemon.enrich.clips import Clips
+from bioprof_daemon.enrich.firsts import Firsts
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
@@ -57,6 +58,7 @@ class Writer:
     def __init__(self, db: Database, settings: Settings, sites: Sites, health: Health, metrics: Metrics) -> None:
         self._db, self._settings, self._health, self._metrics = db, settings, health, metrics
         self._clips, self._alerts = Clips(db, settings), Alerts(db, settings.alert_cooldown_s)
+        self._firsts = Firsts(db, settings)
         self.sites = sites
         """Change it only while `paused`."""
         self._placed = lru_cache(1024)(self._place)
@@ -131,6 +133,7 @@ class Writer:
         embeddings = np.array([event.found.embedding for event in found]).reshape(-1, heard.layout.dimensions)
         directions = self._space.directions(embeddings)
         raised = self._group(windows, self._space.directions(heard.embeddings[:, 0]), directions)
+        raised += self._firsts.consider(found, model)
         return _Batch(heard, stretches, windows, found, directions, self._clips.save(windows), raised)
 
     def _stretches(self, slices: list[Slice], heard: Heard, model: Model) -> list[tuple[Recording, Stretch]]:

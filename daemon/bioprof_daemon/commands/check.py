@@ -3,22 +3,25 @@
 import os
 import shutil
 import socket
+import ssl
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from functools import cache, partial
 from itertools import cycle, islice
 
 import numpy as np
 
+from bioprof_daemon import tls
 from bioprof_daemon.bundles import base_folder, current_model
 from bioprof_daemon.metrics import STATES
 from bioprof_daemon.outputs.mqtt import broker_address
 from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
 from bioprof_daemon.sources.connection import capture, microphone_names
 from bioprof_daemon.sources.live import signal_state
+from bioprof_daemon.store import status
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.opening import existing
 from bioprof_daemon.terminal import harmless
@@ -29,7 +32,7 @@ from bioprof_model.bundle import STARTER
 from bioprof_model.encoders.agreement import probe
 from bioprof_model.encoders.runtime import Runtime
 from bioprof_model.errors import BioprofError
-from bioprof_model.machine import has_cuda
+from bioprof_model.machine import GPU_PROBLEMS, has_cuda, why_no_gpu
 from bioprof_model.model import Model
 from bioprof_model.scorer import hear
 
@@ -48,7 +51,8 @@ def run(load_settings: Callable[[], Settings]) -> int:
     passed.append(all(_check(name, step) for name, step in _model(settings)))
     passed += [_check(f"folder {folder.name}", partial(_folder, folder)) for folder in settings.watch]
     live: list[Microphone | Stream] = [*settings.mic, *settings.stream]
-    passed += [_check(source.name, partial(_listen, source)) for source in live]
+    held = _held_by_the_daemon(settings)
+    passed += [_check(source.name, partial(_listen, source, held.get(source.name))) for source in live]
     passed += [_check(name, step) for name, step in _outputs(settings)]
     try:
         names = microphone_names()
@@ -56,6 +60,8 @@ def run(load_settings: Callable[[], Settings]) -> int:
         _say("note", "microphones", str(error))
     else:
         _say("note", "microphones", f"{len(names)} found" + ("; choose with --mic NAME" if names else ""))
+        if any(source.name in held for source in settings.mic):
+            _say("note", "microphones", "those that the daemon holds may be missing here, or busy")
         for name in names:
             _check(f"  {name}", partial(_listen, Microphone(device=name)), words=("", ""))
     return int(not all(passed))
@@ -127,8 +133,8 @@ def _device(runtime: Runtime, settings: Settings) -> str:
     text += f": keeps up with {capacity} live sources"
     if capacity < wanted:
         raise BioprofError(f"{text}, not {wanted}; use fewer, a longer hop, a smaller encoder or a GPU")
-    if shutil.which("nvidia-smi") and not has_cuda():
-        text += "; there is an NVIDIA driver that CUDA can't use, see `nvidia-smi`"
+    if not has_cuda() and (reason := why_no_gpu()):
+        text += f"; the GPU can't be used: {GPU_PROBLEMS[reason]}"
     return text
 
 
@@ -140,7 +146,18 @@ def _folder(folder: Folder) -> str:
     return str(folder.path)
 
 
-def _listen(source: Microphone | Stream) -> str:
+def _held_by_the_daemon(settings: Settings) -> dict[str, str]:
+    """The state of each source that a running daemon is receiving. A sound card can be opened only once."""
+    with suppress(BioprofError, OSError), existing(settings.state_dir) as db:
+        return {own["name"]: own["state"] for own in status.sources(db) if own["state"] in ("ok", "flat", "clipping")}
+    return {}
+
+
+def _listen(source: Microphone | Stream, daemons_state: str | None = None) -> str:
+    if daemons_state == "ok":
+        return "the running daemon is hearing it"
+    if daemons_state:
+        raise BioprofError(f"the running daemon has it, but {STATES[daemons_state]}")
     heard = []
     with closing(capture(source, threading.Event())) as blocks:
         for block in blocks:
@@ -158,15 +175,19 @@ def _outputs(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
     def broker(url: str) -> str:
         host, port = broker_address(url)
         try:
-            socket.create_connection((host, port), 5).close()
+            with socket.create_connection((host, port), 5) as plain:
+                if url.startswith("mqtts"):
+                    tls.context(settings.ca_file).wrap_socket(plain, server_hostname=host).close()
+        except ssl.SSLCertVerificationError as error:
+            raise BioprofError(tls.refusal(error)) from error
         except OSError as error:
             raise BioprofError(f"{host} doesn't answer ({error}); start the broker or correct `mqtt`") from error
         return f"{host} answers"
 
     def notifier(url: str, number: int) -> str:
-        from bioprof_daemon.outputs.notify import Notifier
+        from bioprof_daemon.outputs.notify import recipients
 
-        Notifier(url, number, settings.station)
+        recipients(url, number)
         return "the address is well formed; nothing was sent"
 
     if settings.mqtt:

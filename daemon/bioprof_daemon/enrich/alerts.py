@@ -41,7 +41,7 @@ class Alerts:
         self._recorders: dict[tuple[str, str], _Recorder] = defaultdict(_Recorder)
         self._announced: dict[tuple[int, str, str], None] = {}
         self._unsaved: dict[tuple[int, str, str], list[float]] = defaultdict(list)
-        for row in alerts.latest(db, 200):
+        for row in alerts.latest(db, 200, alerts.ABOUT_UNKNOWNS):
             self._raised((row["group_id"], row["source"], row["recorder"] or row["source"]), row["kind"], row["time"])
 
     def consider(self, event: Event, now: float) -> str | None:

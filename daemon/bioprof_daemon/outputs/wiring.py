@@ -1,16 +1,20 @@
 """The outputs that the settings ask for."""
 
+import secrets
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from datetime import datetime, timedelta
 
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.outputs.feed import Deliver, Feed
 from bioprof_daemon.outputs.stdout import Printer
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.settings import Settings, zone
+from bioprof_daemon.store import events
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.feeds import Table
+from bioprof_daemon.store.patience import if_room
 
 _LAST_MESSAGES_S = 5
 
@@ -31,17 +35,33 @@ def open_outputs(
         # A slow reader, such as a pager, is waited for, unless we are told to stop.
         feed("stdout", "events", printer, lambda: not health.was_signalled)
         stack.enter_context(redirect_stdout(sys.stderr))  # whatever a library prints is not an event
+        metrics.species_today.set_function(lambda: len(_species_today(db, settings)))
         if settings.mqtt:
             from bioprof_daemon.outputs.mqtt import Mqtt
 
-            mqtt = Mqtt(
-                settings.mqtt.get_secret_value(), settings.station, [source.name for source in settings.sources]
-            )
+            mqtt = Mqtt(settings, _station_id(db))
             stack.callback(mqtt.close)
             feed("mqtt", "events", mqtt.send_events)
             feed("mqtt-alerts", "alerts", mqtt.send_alerts)
+            health.spawn("mqtt-today", lambda: mqtt.keep_telling(lambda: _species_today(db, settings)))
         for number, url in enumerate(settings.notify, 1):
-            from bioprof_daemon.outputs.notify import Notifier
+            from bioprof_daemon.outputs.notify import Notifier, recipients
 
-            feed(f"notify-{number}", "alerts", Notifier(url.get_secret_value(), number, settings.station).send)
+            for place, service in enumerate(recipients(url.get_secret_value(), number), 1):
+                name = f"notify-{number}" + f".{place}" * (place > 1)
+                feed(name, "alerts", Notifier(service, name, settings.station, settings.alerts_to_send).send)
         yield wakers
+
+
+def _species_today(db: Database, settings: Settings) -> list[str]:
+    midnight = datetime.now(zone(settings.timezone)).replace(hour=0, minute=0, second=0, microsecond=0)
+    return events.species_between(db, midnight.timestamp(), (midnight + timedelta(1)).timestamp())
+
+
+def _station_id(db: Database) -> str:
+    """The same at each start, and another for each state folder."""
+    if not (own := db.fact("station_id")):
+        own = secrets.token_hex(8)
+        with if_room():
+            db.set_fact("station_id", own)
+    return own

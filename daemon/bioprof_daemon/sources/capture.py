@@ -8,15 +8,20 @@ import json
 import os
 import queue
 import re
+import socket
+import ssl
 import struct
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
+from bioprof_daemon import tls
 from bioprof_model.arrays import Floats
 from bioprof_model.audio.windows import parse_channel
 from bioprof_model.errors import BioprofError, exit_status
@@ -25,6 +30,7 @@ HEADER = struct.Struct("<dIII?")
 """The monotonic time at the block's end, its rate, frames and channels, and whether audio was lost before it."""
 _BLOCK_S = 0.1
 _QUEUED_S = 30
+_TLS_PORTS = {"https": 443, "rtsps": 322}
 _VIRTUAL_CHANNELS = 32
 """Sound servers and ALSA's plug-ins offer at least this many channels, whatever is behind them."""
 
@@ -36,6 +42,11 @@ def portaudio() -> Any:
         import sounddevice
     except OSError as error:
         raise BioprofError("microphones need PortAudio; install it with `apt install libportaudio2`") from error
+    except Exception as error:  # its own PortAudioError, which can't be named when the import fails
+        raise BioprofError(
+            f"PortAudio can't start ({error}), as when it looks for a sound server and none is running; "
+            "start PulseAudio or PipeWire for this user, or install a PortAudio that uses ALSA alone"
+        ) from error
     return sounddevice
 
 
@@ -57,6 +68,8 @@ def _find(name: str) -> dict[str, Any]:
         matches = [device for device in devices if name.split() == device["name"].split()]
         matches = matches or [device for device in devices if part and part in device["name"].lower()]
     if len(matches) != 1:
+        if not matches and any(not os.access(path, os.R_OK | os.W_OK) for path in Path("/dev/snd").glob("pcm*c")):
+            raise BioprofError("this user may not use the sound cards; add it to the group `audio`")
         names = ", ".join(device["name"] for device in matches or devices) or "none"
         raise BioprofError(f"{len(matches) or 'no'} input devices match '{name or 'default'}'; choose from: {names}")
     return matches[0]
@@ -85,7 +98,7 @@ def _microphone(name: str, channel: str) -> Iterator[_Block]:
         raise BioprofError(f"{device['name']} can't be opened ({error}); is another program using it?") from error
 
 
-def _stream(url: str) -> Iterator[_Block]:
+def _stream(url: str, ca_file: Path | None, verify: bool) -> Iterator[_Block]:
     import av
 
     from bioprof_model.audio.compressed import Compressed, open_container
@@ -96,15 +109,36 @@ def _stream(url: str) -> Iterator[_Block]:
         "protocol_whitelist": "rtsp,rtsps,rtp,http,https,tcp,tls,crypto",
         "analyzeduration": "500000",
         "probesize": "32768",
+        "tls_verify": str(int(verify)),
     }
+    if verify:  # also for plain HTTP, which may be redirected
+        tls.context(ca_file)
+        os.write(trusted := os.memfd_create("authorities"), tls.authorities(ca_file))
+        options["ca_file"] = f"/proc/self/fd/{trusted}"
+    if verify and urlsplit(url).scheme == "rtsps":  # before version 8, FFmpeg's RTSP doesn't pass those two on
+        _check_certificate(url, ca_file)
     try:
         with open_container(url, options) as container:
             audio = Compressed(container, _BLOCK_S)
             for block in audio.blocks():
                 yield time.monotonic(), audio.rate, block, False
     except av.FFmpegError as error:  # its own text would quote the URL
+        if verify and urlsplit(url).scheme == "https":
+            _check_certificate(url, ca_file)
         raise BioprofError(f"the stream can't be opened ({error.strerror}); check its address and password") from None
     raise BioprofError("the stream ended")
+
+
+def _check_certificate(url: str, ca_file: Path | None) -> None:
+    """Nothing but the handshake is sent."""
+    parts = urlsplit(url)
+    try:
+        with socket.create_connection((parts.hostname, parts.port or _TLS_PORTS[parts.scheme]), 10) as plain:
+            tls.context(ca_file).wrap_socket(plain, server_hostname=parts.hostname).close()
+    except ssl.SSLCertVerificationError as error:
+        raise BioprofError(tls.refusal(error)) from None
+    except OSError as error:
+        raise BioprofError(f"the stream can't be opened ({error.strerror or error}); check its address") from None
 
 
 def _main() -> None:
@@ -113,7 +147,10 @@ def _main() -> None:
         print(json.dumps([device["name"] for device in input_devices()]), flush=True)
         return
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()  # don't outlive the daemon
-    blocks = _stream(request["url"]) if "url" in request else _microphone(request["device"], request["channel"])
+    if "url" in request:
+        blocks = _stream(request["url"], request["ca_file"] and Path(request["ca_file"]), request["verify"])
+    else:
+        blocks = _microphone(request["device"], request["channel"])
     for end, rate, samples, lost in blocks:
         sys.stdout.buffer.write(HEADER.pack(end, rate, *samples.shape, lost) + np.nan_to_num(samples).tobytes())
         sys.stdout.buffer.flush()

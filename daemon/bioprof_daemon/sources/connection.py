@@ -36,7 +36,8 @@ def silence_limit_s(source: Microphone | Stream) -> float:
 
 def capture(source: Microphone | Stream, stopping: threading.Event) -> Generator[Block, None, None]:
     """Yield audio until told to stop. Raises BioprofError, with the reason, when the source goes."""
-    request = {"url": source.url.get_secret_value()} if isinstance(source, Stream) else {"device": source.device}
+    request = source.model_dump(mode="json", exclude={"at"})
+    request |= {"url": source.url.get_secret_value()} if isinstance(source, Stream) else {}
     pipe, quiet = subprocess.PIPE, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     # In a session of its own, Ctrl-C reaches only the daemon, which then ends it in good order.
     with subprocess.Popen(
@@ -44,7 +45,7 @@ def capture(source: Microphone | Stream, stopping: threading.Event) -> Generator
     ) as child:
         assert child.stdin and child.stdout and child.stderr
         try:
-            child.stdin.write(json.dumps(request | {"channel": source.channel}).encode() + b"\n")
+            child.stdin.write(json.dumps(request).encode() + b"\n")
             data, said, deadline = b"", b"", time.monotonic() + _CONNECT_S
             while not stopping.is_set():
                 ready = select.select([child.stdout, child.stderr], [], [], 0.25)[0]

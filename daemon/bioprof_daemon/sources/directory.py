@@ -82,7 +82,13 @@ class Directory:
             unreadable = self._tree.unreadable | self._unreadable
         named = [[printable(os.fsdecode(path)), why] for path, why in sorted(unreadable.items())[:_NAMED]]
         backlog = self.backlog - len(self._unreadable.keys() & self._waiting.keys())
-        return {"name": self._folder.name, "backlog": backlog, "unreadable": named, "unreadable_count": len(unreadable), "passed_over": self._tree.passed_over}
+        return {
+            "name": self._folder.name,
+            "backlog": backlog,
+            "unreadable": named,
+            "unreadable_count": len(unreadable),
+            "passed_over": self._tree.passed_over,
+        }
 
     def watch(self) -> None:
         rescan_at, first = 0.0, True

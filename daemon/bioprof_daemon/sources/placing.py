@@ -41,12 +41,21 @@ def placed(recording: Recording, sites: Sites, source_zone: str | None) -> Recor
     return own if (own.site, own.site_place) == (site, place) else replace(own, site=site, site_place=place)
 
 
-def correct_stored(db: Database, sites: Sites, zones: dict[str, str | None], patterns: dict[str, str | None] | None = None) -> None:
-    """`zones` and the `patterns` of times in names are by source. Where a place or a week may have changed, the season is marked for a replay."""
+def correct_stored(
+    db: Database, sites: Sites, zones: dict[str, str | None], patterns: dict[str, str | None] | None = None
+) -> None:
+    """`zones` and the `patterns` of times in names are by source, and hold until others are given.
+
+    Where a place or a week may have changed, the season is marked for a replay.
+    """
     before = db.fact("placed") or {}
     known = before.get("zones", {}) | {source: name for source, name in zones.items() if name}
     read_with = before.get("patterns", {})
-    unread = {source: own for source, own in (patterns or {}).items() if read_with.get(source, "") != own}
+    unread = {
+        source: own
+        for source, own in (patterns or {}).items()
+        if read_with.get(source, "") != (own or read_with.get(source))
+    }
     if before == (state := {"sites": sites.id, "zones": known, "patterns": read_with | unread}):
         return
 
@@ -66,7 +75,9 @@ def correct_stored(db: Database, sites: Sites, zones: dict[str, str | None], pat
         changed += sum((old.site, old.site_place) != (new.site, new.site_place) for old, new in pairs)
     db.set_fact("placed", state)
     if moved:
-        structlog.get_logger().warning("stored times are corrected to their names, the `timezone` or sites.csv", recordings=moved)
+        structlog.get_logger().warning(
+            "stored times are corrected to their names, the `timezone` or sites.csv", recordings=moved
+        )
     if changed:
         structlog.get_logger().info("stored recordings have their new sites", recordings=changed)
 

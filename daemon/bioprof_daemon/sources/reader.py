@@ -223,7 +223,7 @@ class Reader:
 
 
 def _earlier_names(db: Database, source: str, root: Path) -> dict[str, str]:
-    """By today's guess: the names that an earlier release gave the same recorders, unless it had merged or split them."""
+    """By today's guess: the names that an earlier release gave the same recorders, unless it merged or split them."""
     pairs = {
         (timestamps.recorder_of({}, Path(file).relative_to(root), source)[0], name)
         for file, name in recordings.named_by_format_1(db, source)

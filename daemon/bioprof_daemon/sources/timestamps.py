@@ -67,7 +67,7 @@ def start_of(
 ) -> Start:
     """The first time that is possible: the metadata's, the name's, or when an MP4 was created.
 
-    A time without an offset is in `zone`. The modification time is the last resort, and is taken as the recording's end.
+    A time without an offset is in `zone`. The modification time is the last resort, taken as the recording's end.
     """
 
     def start(source: str, reading: Reading) -> Start:
@@ -125,12 +125,14 @@ def checked(moment: datetime, source: str, flag: str | None = None) -> Start:
 
 
 def recorder_of(chunks: dict[bytes, bytes], relative: PurePath, source: str) -> tuple[str, str]:
-    """Its serial number, else the file's first folder that isn't a date or `Data`, else its name's prefix, else the source; and
-    which of those it was."""
+    """Its serial number, else the file's first folder that isn't a date or `Data`, else its name's prefix, else the
+    source; and which of those it was."""
     prefix = prefix_of(relative.stem)
     folders, is_date = [], False
     for part in relative.parent.parts:
-        is_date = bool(_DATE_FOLDER.fullmatch(part)) or (is_date and len(part) == 2 and part.isdigit())  # as in 2024/05/03
+        is_date = bool(_DATE_FOLDER.fullmatch(part)) or (
+            is_date and len(part) == 2 and part.isdigit()
+        )  # as in 2024/05/03
         folders += [(part, "folder")] * (not is_date and not _PLAIN_FOLDER.fullmatch(part))
     is_serial = _SERIAL.fullmatch(prefix) or (prefix.isdigit() and SOUNDTRAP.search(relative.name))
     serials = (serial_of(chunks), "metadata"), (prefix if is_serial else "", "name")
@@ -153,7 +155,12 @@ def serial_of(chunks: dict[bytes, bytes]) -> str | None:
     audiomoth = re.search(
         r"AudioMoth ([0-9A-F]{16})", _text(chunks.get(b"IART", b"")) + _text(chunks.get(b"ICMT", b""))
     )
-    return _guano(chunks).get("Serial") or (audiomoth[1] if audiomoth else _wamd(chunks).get(2)) or _text(chunks.get(b"suid", b"")) or None
+    return (
+        _guano(chunks).get("Serial")
+        or (audiomoth[1] if audiomoth else _wamd(chunks).get(2))
+        or _text(chunks.get(b"suid", b""))
+        or None
+    )
 
 
 def prefix_of(stem: str) -> str:

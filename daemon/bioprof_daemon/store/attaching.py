@@ -58,7 +58,8 @@ def _attach_labels(connection: sqlite3.Connection, recording: int) -> None:
     # Of several labels about the same sound, the latest holds.
     sounds = ((row["channel"], row["start_s"], row["end_s"], row["alone"] or row["about"]) for row in rows)
     labels = list({sound: row for sound, row in zip(sounds, rows, strict=True) if row["name"] is not None}.values())
-    events = connection.execute("SELECT * FROM events WHERE recording = ? ORDER BY offset_s", (recording,)).fetchall()
+    standing = "SELECT * FROM events WHERE recording = ? AND kind != 'retracted' ORDER BY offset_s"
+    events = connection.execute(standing, (recording,)).fetchall()
     missed, results = {event["label"]: event["seq"] for event in events if event["kind"] == "missed"}, defaultdict(list)
     for event in (event for event in events if event["kind"] != "missed"):
         results[None if event["shown"] else event["bundle"]].append(event)

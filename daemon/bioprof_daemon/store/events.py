@@ -11,11 +11,12 @@ from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.rows import insert_rows
 from bioprof_model.arrays import sigmoid
 from bioprof_model.decision import Detection
-from bioprof_model.labels import BACKGROUND, UNKNOWN
+from bioprof_model.labels import BACKGROUND, NOT_SPECIES, UNKNOWN
 
 _COLUMNS = """events (seq, id, recording, window, channel, offset_s, duration_s, start, hour, kind, nearest,
     scientific_name, suggestion, suggestion_scientific_name, suggestion_score, knownness, threshold, bundle, group_id,
     likeness, fresh, replayed, shown, clip, speech)"""
+_STANDS = "shown AND reviewed IS NOT ''"
 
 
 def insert(
@@ -49,6 +50,28 @@ def retire(connection: sqlite3.Connection, recording: int, bundle: str) -> None:
         "DELETE FROM events WHERE recording = ? AND (bundle = ? OR kind = 'missed')", (recording, bundle)
     )
     connection.execute("UPDATE events SET shown = 0 WHERE recording = ? AND shown", (recording,))
+
+
+def retract(connection: sqlite3.Connection, recording: int, first_window: int) -> None:
+    """Leave word for the outputs that its events from this window on no longer stand. Nothing else sees these rows."""
+    kept = "id, recording, channel, offset_s, duration_s, start, hour, nearest, scientific_name, knownness, threshold"
+    connection.execute(
+        f"""INSERT INTO events (kind, window, shown, {kept}, fresh) SELECT 'retracted', -1, 0, {kept}, fresh FROM events
+            WHERE recording = ? AND window >= ? AND shown AND kind != 'missed' ORDER BY seq""",
+        (recording, first_window),
+    )
+
+
+def species_between(db: Database, start: float, end: float) -> list[str]:
+    heard = f"SELECT DISTINCT name FROM events WHERE start >= ? AND start < ? AND {_STANDS} ORDER BY 1"
+    return [name for (name,) in db.execute(heard, start, end) if name not in NOT_SPECIES]
+
+
+def was_heard(db: Database, found: Detection, start: float, end: float) -> bool:
+    """Under any of its names. It reads every event between the two if the answer is no."""
+    heard = f"""SELECT 1 FROM events WHERE start >= ? AND start < ? AND {_STANDS}
+                AND (name = ? OR (scientific_name = ? AND name = decided)) ORDER BY start DESC LIMIT 1"""
+    return bool(db.value(heard, start, end, found.label, found.scientific_name))
 
 
 def current(db: Database, recording: int) -> list[sqlite3.Row]:

@@ -1,5 +1,6 @@
 """Groups of unknown sounds."""
 
+import json
 import sqlite3
 from collections import defaultdict
 from typing import Any
@@ -48,7 +49,7 @@ def last_heard(db: Database, group: int, source: str, recorder: str, until: floa
 
 def ranked(db: Database, count: int, skip: int) -> list[int]:
     """Those with clips to review first, and the most often heard first among them."""
-    order = """WITH waiting AS (SELECT DISTINCT group_id FROM events
+    order = """WITH waiting AS (SELECT DISTINCT group_id FROM events INDEXED BY events_group_clips
                                 WHERE clip IS NOT NULL AND group_id IS NOT NULL AND shown AND reviewed IS NULL)
                SELECT id FROM groups WHERE count > 0 ORDER BY id IN waiting DESC, count DESC, id LIMIT ? OFFSET ?"""
     return [number for (number,) in db.execute(order, count, skip)]
@@ -70,18 +71,20 @@ def to_review(db: Database, group: int) -> list[sqlite3.Row]:
     """The `seq` and `reviewed` of its events that have a clip, the most typical first; then of its latest others."""
     best = """SELECT seq, reviewed FROM events INDEXED BY events_group_clips WHERE group_id = ? AND clip IS NOT NULL
               AND shown ORDER BY likeness DESC, seq"""
-    saved = db.execute(best, group).fetchall()
+    if len(saved := db.execute(best, group).fetchall()) >= _ENOUGH_TO_NAME:
+        return saved
     latest = """SELECT seq, reviewed
-                FROM (SELECT * FROM events WHERE group_id = ? AND shown ORDER BY start DESC LIMIT 200)
+                FROM (SELECT seq, reviewed, clip FROM events WHERE group_id = ? AND shown ORDER BY start DESC LIMIT 200)
                 WHERE clip IS NULL LIMIT ?"""
-    return saved + db.execute(latest, group, max(0, _ENOUGH_TO_NAME - len(saved))).fetchall()
+    return saved + db.execute(latest, group, _ENOUGH_TO_NAME - len(saved)).fetchall()
 
 
 def suggestion(db: Database, group: sqlite3.Row) -> dict[str, Any]:
     """BirdNET's answer for the views of its latest members, if a third of them agree, and the highest score of that."""
-    latest = """SELECT suggestion, suggestion_scientific_name, suggestion_score FROM events
-                WHERE group_id = ? AND shown ORDER BY start DESC LIMIT ?"""
-    members = db.execute(latest, group["id"], _SUGGEST_FROM).fetchall()
+    # As one value, because each row that is fetched waits for the interpreter, which analysis keeps busy.
+    latest = """SELECT json_group_array(json_array(suggestion, suggestion_scientific_name, suggestion_score))
+                FROM (SELECT * FROM events WHERE group_id = ? AND shown ORDER BY start DESC LIMIT ?)"""
+    members = json.loads(db.value(latest, group["id"], _SUGGEST_FROM))
     scores: dict[tuple[str, ...], list[float]] = defaultdict(list)
     for *name, score in members:
         scores[tuple(name)] += [score] if score else []

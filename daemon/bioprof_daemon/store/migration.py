@@ -103,7 +103,7 @@ FROM old_recordings r JOIN analyses a ON a.id = r.id WHERE a.current = r.id;
 INSERT INTO flat_windows SELECT *, 0 FROM old_flat_windows WHERE recording IN (SELECT id FROM recordings);
 INSERT INTO spaces (id, embedding_id, scaling) SELECT * FROM old_spaces;
 INSERT INTO lessons SELECT *, 1 FROM old_lessons;
-INSERT INTO alerts SELECT *, NULL, NULL FROM old_alerts;
+INSERT INTO alerts SELECT *, NULL, NULL, NULL FROM old_alerts;
 
 CREATE TEMP TABLE moved AS
 SELECT recording, bundle, current, row_number() OVER (

@@ -140,6 +140,7 @@ def save(connection: sqlite3.Connection, note: Note) -> int:
     earlier = connection.execute(times, (recording.key,)).fetchone()
     (number,) = connection.execute(_UPSERT, _values(recording)).fetchone()
     if note.retract:
+        events.retract(connection, number, recording.next_window)
         _take_back(connection, number, recording.next_window)
     if earlier and tuple(earlier) != (recording.start, recording.utc_offset_s):
         connection.execute(

@@ -124,7 +124,8 @@ CREATE TABLE events (
     duration_s REAL NOT NULL,
     start REAL NOT NULL,
     hour INTEGER NOT NULL,          -- hours since 1970 on the recorder's clock
-    kind TEXT NOT NULL,             -- detection, unknown, or missed: a person named a sound where the model has none
+    kind TEXT NOT NULL,             -- detection, unknown, or missed: a person named a sound where the model has none.
+                                    -- Or retracted, and not shown: it tells the outputs that this id was taken back
     nearest TEXT,
     scientific_name TEXT,
     knownness REAL,
@@ -177,7 +178,7 @@ CREATE INDEX groups_count ON groups (count);
 
 CREATE TABLE alerts (
     seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, kind TEXT NOT NULL, source TEXT NOT NULL,
-    event TEXT NOT NULL, start TEXT NOT NULL, group_id INTEGER, recorder TEXT, suggestion TEXT
+    event TEXT NOT NULL, start TEXT NOT NULL, group_id INTEGER, recorder TEXT, suggestion TEXT, label TEXT
 );
 
 -- Runs of 16,384 events or recordings as arrays, so that the page never counts rows; see blocks.py. The triggers below
