@@ -68,7 +68,7 @@ def once(folder, state, bundle, *flags):
 
 
 def query(state, sql, *values):
-    with closing(sqlite3.connect(Path(state) / "bioprof.sqlite", timeout=30)) as db:
+    with closing(sqlite3.connect(Path(state) / "bioprof.sqlite", timeout=30)) as db, db:
         return db.execute(sql, values).fetchall()
 
 

@@ -80,7 +80,7 @@ ARRIVALS = {
 def expected(tmp_path_factory, bundle):
     folder = tmp_path_factory.mktemp("plain")
     (folder / NAME).write_bytes(PLAIN)
-    assert len(once(folder, folder / "state", bundle)) == 5
+    assert {event["offset_s"] // 8 for event in once(folder, folder / "state", bundle)} == set(range(5))
     return stored(folder / "state", COLUMNS)
 
 

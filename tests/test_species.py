@@ -78,7 +78,7 @@ def test_it_beats_plain_birdnet_on_continuous_audio(field, woods):
     ((pages, size),) = query(woods[0], "SELECT page_count, page_size FROM pragma_page_count, pragma_page_size")
     ((heard, hours),) = query(woods[0], "SELECT count(*), count(*) / 450.0 FROM heard")
     assert heard == 224
-    assert (pages - 50) * size / hours < 3e6  # an empty store has about 50 pages
+    assert (pages - 56) * size / hours < 3e6  # an empty store has 56 pages
 
 
 def test_it_beats_plain_birdnet_on_clips_with_several_birds(tmp_path, field, birdnet):

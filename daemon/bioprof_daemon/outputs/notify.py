@@ -4,7 +4,6 @@ import copy
 import logging
 import re
 import sqlite3
-import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -19,13 +18,12 @@ from bioprof_model.errors import UsageError
 _MAX_LINES = 10
 _MAX_REFUSALS = 3
 _MAX_WAIT_S = 7 * 86400
-_REFUSED = re.compile(r"error[= ](?!408|429)4\d\d\b")
-_complaints = threading.local()
+_REFUSED = re.compile(r"error[= ](?!408|429)4\d\d(\d\d)?\b")  # ntfy adds two digits of its own
 
 
 def recipients(url: str, number: int) -> list[Any]:
     """A service for each recipient that the address names. Apprise says only whether all were reached."""
-    services = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
+    services = apprise.Apprise()
     if not services.add(url):
         raise UsageError(
             f"`notify` entry {number} is not an Apprise URL; write it like ntfy://topic or json://host/path"
@@ -48,7 +46,8 @@ class Notifier:
     def __init__(self, service: Any, name: str, station: str, kinds: Sequence[str]) -> None:
         self._apprise, self._name, self._station, self._kinds = apprise.Apprise(service), name, station, kinds
         self._refusals, self._first = 0, 0
-        _listen_to_apprise()
+        self._was_refused, service.logger = False, logging.Logger(name, logging.WARNING)
+        service.logger.addFilter(self._note_refusal)
 
     def send(self, rows: Sequence[sqlite3.Row]) -> None:
         """Alerts that waited out an outage go as one message."""
@@ -58,24 +57,17 @@ class Notifier:
             self._refusals, self._first = 0, rows[0]["seq"]
         lines = [describe(row)["message"] for row in rows[-_MAX_LINES:]]
         lines += [f"And {len(rows) - _MAX_LINES} earlier."] * (len(rows) > _MAX_LINES)
-        _complaints.refused = False
+        self._was_refused = False
         if self._apprise.notify("\n".join(lines), f"BioPROF {self._station}", body_format=apprise.NotifyFormat.TEXT):
             return
-        self._refusals += _complaints.refused
+        self._refusals += self._was_refused
         if self._refusals < _MAX_REFUSALS and time.time() - rows[-1]["time"] < _MAX_WAIT_S:
             raise UndeliveredError("the service can't be reached, or refused the message")
         structlog.get_logger().error(
             "alerts are given up; check this `notify` address", output=self._name, alerts=len(rows)
         )
 
-
-def _listen_to_apprise() -> None:
-    """Only its log tells a refusal from an outage. That may quote a password, so it goes no further."""
-    logger = logging.getLogger("apprise")
-    logger.filters, logger.disabled = [_note_refusal], False
-    logger.setLevel(logging.WARNING)
-
-
-def _note_refusal(record: logging.LogRecord) -> bool:
-    _complaints.refused = getattr(_complaints, "refused", False) or bool(_REFUSED.search(record.getMessage()))
-    return False
+    def _note_refusal(self, record: logging.LogRecord) -> bool:
+        """Only the service's log tells a refusal from an outage. That may quote a password, so it goes no further."""
+        self._was_refused |= bool(_REFUSED.search(record.getMessage()))
+        return False
