@@ -300,3 +300,13 @@ def test_problems_are_named_with_their_cure(copy):
     with closing(Database(copy)) as db:
         db.set_fact("damaged", str(copy / "damaged-1"))
     assert "damaged-1" in page_of(copy).get("/api/summary").json["problems"][0]
+
+
+def test_sites_as_a_spreadsheet_saves_them(tmp_path):
+    rows = 'site,folder,lat,lon,start\n"North\npond",card1,4.248E+01,-76.45,1 May 2027\nRidge,card2,,,{}\n'
+    (file := tmp_path / "sites.csv").write_text(rows.format("01.05.2027"))
+    north, ridge = current_sites(Settings(sites=file)).deployments
+    assert (north.site, north.folder, north.place, north.start) == ("North pond", "card1", (42.48, -76.45), ridge.start)
+    file.write_text(rows.format("1/5/2027"))
+    with pytest.raises(UsageError, match="line 4: '1/5/2027' is no start"):
+        current_sites(Settings(sites=file))

@@ -5,6 +5,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
@@ -115,10 +116,16 @@ _NONE = Sites()
 @lru_cache(4)
 def _read(file: Path, *_version: int) -> Sites:
     text = file.read_text("utf-8-sig").replace("\u200b", "")
+    # A line break within a quoted cell moves to the end of its row, so that rows keep their numbers.
+    text = re.sub(
+        r'(?m)^(?:[^"\n]|(?<![^,;\t\n])"(?:[^"]|"")*+")+$',
+        lambda row: row[0].replace("\n", " ") + "\n" * row[0].count("\n"),
+        text,
+    )
     lines = [
         (n, line)
         for n, line in enumerate(text.split("\n"), 1)
-        if line.strip(',;\t "') and not line.startswith(("#", "sep="))
+        if line.strip(',;\t "') and not line.startswith(("#", "sep=", "```"))
     ]
     if not lines:
         return Sites(file=file)
@@ -171,6 +178,7 @@ def _deployment(file: Path, line: int, cells: dict[str, str]) -> Deployment:
         _plain(cells.get(role, "")).strip("/").removeprefix("./") for role in ("folder", "serial", "match")
     )
     degrees = [cells.get(role, "").replace(",", ".") for role in ("latitude", "longitude")]
+    degrees = [f"{float(own):f}" if re.fullmatch(r"-?\d(\.\d+)?[Ee][+-]?0?\d", own) else own for own in degrees]
     cells["place"] = ", ".join(degrees) * bool(set(degrees) - {"", "NA"})
     start = read("start", lambda text: _moment(text, 0), -1e18, "2025-05-03 or 2025-05-03 18:00")
     end = read("end", lambda text: _moment(text, 1), 1e18, "2025-05-03 or 2025-05-03 18:00")
@@ -192,6 +200,9 @@ def _deployment(file: Path, line: int, cells: dict[str, str]) -> Deployment:
 
 def _moment(text: str, days: int) -> float:
     """A bare date is moved on by `days`, so that an end includes its day."""
+    for spelling in ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y"):  # with slashes, the month might be first
+        with suppress(ValueError):
+            text = datetime.strptime(text, spelling).date().isoformat()  # noqa: DTZ007 (a recorder's clock has no zone)
     moment = datetime.fromisoformat(re.sub(r"^(\d{4})[/.](\d\d)[/.]", r"\1-\2-", text)).replace(tzinfo=None)
     return (moment + timedelta(days * (len(text) <= 10)) - _EPOCH).total_seconds()
 
