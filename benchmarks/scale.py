@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import soundfile
 
-from bioprof_daemon.records import Note, Recording
+from bioprof_daemon.records import Recording, RecordingState
 from bioprof_daemon.sources.identity import signature
 from bioprof_daemon.store import blocks, opening
 from bioprof_daemon.store import recordings as recording_table
@@ -57,7 +57,9 @@ def restart(work, bundle, size):
             path.touch()
             place = {"path": bytes(path), "file": str(path), "found_in": "audio"}
             place |= zip(("size", "mtime_ns", "ctime_ns"), signature(path.stat()), strict=True)
-            recording_table.save(connection, Note(Recording(str(number), "audio", "unit", outcome="done", **place)))
+            recording_table.save(
+                connection, RecordingState(Recording(str(number), "audio", "unit", outcome="done", **place))
+            )
     with daemon("--watch", work / "audio", "--bundle", bundle, until="serving", state=db.state_dir) as (process, _):
         began = time.perf_counter()
         url = next(line for line in process.stderr if '"ready"' in line).split('"metrics": "')[1].partition('"')[0]
@@ -84,7 +86,7 @@ def page(work, bundle, size):
         for number in range(count):
             facts = {"outcome": "done", "analysed_s": 160, "path": b"%d" % number, "given_place": "46.5,6.0"}
             recording_table.save(
-                connection, Note(Recording(str(number), "old", f"unit{number % 100}", start(number), **facts))
+                connection, RecordingState(Recording(str(number), "old", f"unit{number % 100}", start(number), **facts))
             )
         insert_rows(connection, "groups", ((n, space.id, None, 0, 0, None, 0, None) for n in range(1, 3001)))
         groups = np.where(np.arange(size) % 100, 0, rng.zipf(1.3, size) % 3000 + 1).tolist()

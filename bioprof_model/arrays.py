@@ -23,7 +23,7 @@ def namespace(x: Tensor) -> Any:
 _on_device: dict[tuple[int, Any], tuple[Floats, Tensor]] = {}
 
 
-def beside(constant: Floats, x: Tensor) -> Tensor:
+def on_device_of(constant: Floats, x: Tensor) -> Tensor:
     """A long-lived constant, copied once to wherever `x` lives."""
     if isinstance(x, np.ndarray):
         return constant

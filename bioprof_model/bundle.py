@@ -19,7 +19,7 @@ from bioprof_model.errors import BioprofError
 from bioprof_model.examples import Examples
 from bioprof_model.files import previous
 from bioprof_model.labelled import Labelled
-from bioprof_model.openset.cues import Judge, Space, Spread
+from bioprof_model.openset.cues import CueScorer, Space, Spread
 from bioprof_model.openset.detectors import Calibration, Detectors, Likeness, Projection
 from bioprof_model.openset.fusion import Fusion
 from bioprof_model.openset.gate import Gate
@@ -130,10 +130,10 @@ class Bundle:
             rule = Detectors(*parts, Calibration(**section("detectors")))
             count = len(rule.calibration.thresholds)
         else:
-            memory, judge = Examples.unpack(section("memory"), manifest["memory"]), Judge(Head(**section("head")))
+            memory, judge = Examples.unpack(section("memory"), manifest["memory"]), CueScorer(Head(**section("head")))
             if section("space"):
                 space, spread = Space(**section("space")), Spread(**section("spread"))
-                judge = Judge(judge.head, space, spread, memory.embeddings, memory.labels(labels))
+                judge = CueScorer(judge.head, space, spread, memory.embeddings, memory.labels(labels))
             rule = Rule(judge, tuple(manifest["cues"]), Fusion(**section("fusion")), float(manifest["threshold"]))
             count = len(judge.head.parameters)
         if len(labels) != count:

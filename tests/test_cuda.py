@@ -11,9 +11,9 @@ from bioprof_model import BioprofError
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
 from bioprof_model.encoders.agreement import agreement
-from bioprof_model.encoders.card import Card
 from bioprof_model.encoders.cuda import CudaRuntime
 from bioprof_model.encoders.devices import open_runtime
+from bioprof_model.encoders.gpu import Gpu
 from bioprof_model.machine import has_cuda
 from inputs import made_up_clip, random_weights
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The given NumPy array is not wri
 needs_card = pytest.mark.skipif(not has_cuda(), reason="no CUDA device")
 
 
-class HostCard(Card):
+class HostCard(Gpu):
     """Runs everything at once, on the CPU, and has memory for `room` windows."""
 
     device = "cpu"
@@ -47,7 +47,7 @@ class HostCard(Card):
         captured.clear()
 
 
-@pytest.fixture(scope="module", params=[HostCard, pytest.param(Card, marks=needs_card)])
+@pytest.fixture(scope="module", params=[HostCard, pytest.param(Gpu, marks=needs_card)])
 def card(request):
     return request.param()
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
-from bioprof_model.openset.cues import PAPER_CUES, Judge
+from bioprof_model.openset.cues import PAPER_CUES, CueScorer
 from bioprof_model.openset.fusion import fit_fusion
 from bioprof_model.openset.head import Head, Recipe, gradient, train
 from bioprof_model.openset.metrics import Scored, evaluate
@@ -54,7 +54,7 @@ def test_training_keeps_the_first_best_epoch():
 def test_the_five_cues():
     # Logits are (2, 0). The predicted class's prototype is 5 away, although the other's is nearer.
     head = Head(np.array([[1.0, 0, 5, 4, 0, 0], [0, 1, 2, 1, 0, 0]]))
-    (cues,), (predicted,) = Judge(head)(np.array([[2.0, 0]]), PAPER_CUES)
+    (cues,), (predicted,) = CueScorer(head)(np.array([[2.0, 0]]), PAPER_CUES)
     assert predicted == 0
     np.testing.assert_allclose(cues, [2, np.log(np.e**2 + 1), np.e**2 / (np.e**2 + 1), 2, -5])
 

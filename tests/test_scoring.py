@@ -115,7 +115,7 @@ def test_a_tail_neither_repeats_the_call_before_it_nor_sounds_stranger(bundle):
     first, tail = scorer.score_array(np.append(call, calls(0, take=6000)[: 2 * RATE]), RATE)
     (alone,) = scorer.score_array(np.append(call, calls(0, take=6000)[: 2 * RATE])[-8 * RATE :], RATE)
     assert tail.knownness == pytest.approx(alone.knownness)
-    assert all((own.offset_s, own.duration_s) == (8, 2) for own in tail.detections + tail.unknowns)
+    assert {(own.offset_s, own.duration_s) for own in tail.detections + tail.unknowns} == {(8, 2)}
     first, tail = scorer.score_array(np.append(call, quiet[: 2 * RATE]), RATE)
     assert (first.label, tail.kind) == ("species0", "background")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, Tensor, beside, namespace, pick, sort
+from bioprof_model.arrays import Bools, Floats, Tensor, namespace, on_device_of, pick, sort
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.audio.salience import salience
 
@@ -61,9 +61,9 @@ def measure(audio: Tensor) -> tuple[Tensor, Tensor]:
     def db(power: Tensor) -> Tensor:
         return 10 * xp.log10(power + 1e-14)
 
-    framed = spectra.frames(audio, _FRAME, _HOP) * beside(_TAPER, audio)
+    framed = spectra.frames(audio, _FRAME, _HOP) * on_device_of(_TAPER, audio)
     power = spectra.power(framed, _FRAME, _FRAME // 2)
-    bands = (power @ beside(_FILTERS, audio)).swapaxes(1, 2)
+    bands = (power @ on_device_of(_FILTERS, audio)).swapaxes(1, 2)
     average = bands.mean(2)
     total = average.sum(1)
     # Quiet that is cut short by digital silence, as in a padded or triggered file, would stand out from it.
@@ -84,7 +84,7 @@ def measure(audio: Tensor) -> tuple[Tensor, Tensor]:
         rise[:, -1],
         db(xp.amax((peak - median)[:, above], axis=1) / median[:, above].sum(1)),
         (swing * share).sum(1),
-        (beside(_PLACES, audio) * share).sum(1),
+        (on_device_of(_PLACES, audio) * share).sum(1),
         rise[:, -8:].mean(1),
         xp.amax(db(high / median)[:, above], axis=1),
         swing[:, above].mean(1),

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import soxr
 
-from bioprof_model.arrays import Floats, Tensor, beside, namespace
+from bioprof_model.arrays import Floats, Tensor, namespace, on_device_of
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, spectra
 
 _REACH = 110
@@ -25,7 +25,7 @@ def resample(audio: Tensor, rate: int) -> Tensor:
     xp, (matrix, step) = namespace(audio), _matrix(rate)
     margin = xp.zeros_like(audio[:, : (len(matrix) - step) // 2])
     padded = xp.concatenate([margin, audio, margin], axis=1)
-    return (spectra.frames(padded, len(matrix), step) @ beside(matrix, audio)).reshape(len(audio), WINDOW_SAMPLES)
+    return (spectra.frames(padded, len(matrix), step) @ on_device_of(matrix, audio)).reshape(len(audio), WINDOW_SAMPLES)
 
 
 @lru_cache(len(_COMMON_RATES))

@@ -6,7 +6,7 @@ and than other pitches at the same time. Wind, rain and hum are not: they raise 
 
 import numpy as np
 
-from bioprof_model.arrays import Tensor, beside, namespace, pick, sort
+from bioprof_model.arrays import Tensor, namespace, on_device_of, pick, sort
 from bioprof_model.audio import WINDOW_S
 
 STEP_S = 0.5
@@ -36,7 +36,7 @@ def salience(power: Tensor, least: Tensor, skipped: Tensor) -> Tensor:
     least = (least + 0.003 * sort(floors)[:, _WIDTH * 7 // 10])[:, None, None]
     rise = (power + least) / (floors[:, None] + least)
     rise = rise / sort(rise)[:, :, _WIDTH // 2, None].clip(min=1)
-    bands, count = xp.log1p(rise) @ beside(_PATCHES, power), frames - _PATCH_FRAMES + 1
+    bands, count = xp.log1p(rise) @ on_device_of(_PATCHES, power), frames - _PATCH_FRAMES + 1
     track = xp.amax(sum(bands[:, shift : shift + count] for shift in range(_PATCH_FRAMES)), axis=2)
     zeros = xp.broadcast_to(xp.zeros_like(track[:, :1]), (len(track), STEPS * _FRAMES_A_STEP))
     centred = xp.concatenate([zeros[:, : _PATCH_FRAMES // 2], track, zeros], axis=1)[:, : zeros.shape[1]]

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bioprof_model.arrays import Tensor, beside, namespace
+from bioprof_model.arrays import Tensor, namespace, on_device_of
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.birdmae_shape import IMAGE_FRAMES, MEL_BINS
 
 if TYPE_CHECKING:
     import torch
 
 VIEW_FRAMES = 1 + (5 * SAMPLE_RATE - spectra.FRAME) // spectra.HOP
-IMAGE_FRAMES, MEL_BINS = 512, 128
 MEAN, DEVIATION = -7.2, 4.43
 _FFT = 1024
 _PREEMPHASIS = 0.97
@@ -35,8 +35,8 @@ def filterbank(audio: Tensor) -> Tensor:
     # a frame's first sample, which the taper sets to zero.
     emphasised = spectra.frames(audio - _PREEMPHASIS * xp.roll(audio, 1, -1))
     framed = emphasised - (1 - _PREEMPHASIS) * spectra.frames(audio).mean(-1)[..., None]
-    framed *= beside(_TAPER, audio)
-    energies = spectra.power(framed, _FFT, _FFT // 2) @ beside(_FILTERS, audio)
+    framed *= on_device_of(_TAPER, audio)
+    energies = spectra.power(framed, _FFT, _FFT // 2) @ on_device_of(_FILTERS, audio)
     return xp.log(energies.clip(min=float(np.finfo(np.float32).eps)))
 
 

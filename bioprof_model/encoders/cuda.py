@@ -16,7 +16,7 @@ from bioprof_model.audio.profile import measure
 from bioprof_model.audio.windows import Window, as_floats, fill
 from bioprof_model.encoders.agreement import MIN_FLOAT_COSINE, agreement, probe
 from bioprof_model.encoders.base import Encoder
-from bioprof_model.encoders.card import Card, Forward
+from bioprof_model.encoders.gpu import Forward, Gpu
 from bioprof_model.encoders.runtime import Encoded, Precision, Runtime
 from bioprof_model.errors import BioprofError
 from bioprof_model.machine import cores
@@ -31,7 +31,7 @@ warnings.filterwarnings("ignore", "The given NumPy array is not writable", modul
 class CudaRuntime(Runtime):
     device = "cuda"
 
-    def __init__(self, encoder: Encoder, precision: Precision, card: Card) -> None:
+    def __init__(self, encoder: Encoder, precision: Precision, card: Gpu) -> None:
         self.encoder, self.batch_size, self._card = encoder, _BATCH, card
         self._pool = ThreadPoolExecutor(min(8, cores()), "encoder")
         threadpool_limits(min(_HOST_THREADS, cores()), "blas")

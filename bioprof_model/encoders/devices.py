@@ -19,10 +19,10 @@ def open_runtime(
     A CPU hears a window on each of its cores at once, or on `workers` of them.
     """
     if device != "cpu" and encoder.runs_on_cuda and has_cuda():
-        from bioprof_model.encoders.card import Card
         from bioprof_model.encoders.cuda import CudaRuntime
+        from bioprof_model.encoders.gpu import Gpu
 
-        return CudaRuntime(encoder, precision, Card())
+        return CudaRuntime(encoder, precision, Gpu())
     if device == "cuda":
         reason = "no CUDA device is usable (see `nvidia-smi`)" if encoder.runs_on_cuda else "BirdNET runs on the CPU"
         raise BioprofError(f"{reason}; leave the device at auto")

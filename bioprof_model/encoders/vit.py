@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bioprof_model.encoders.birdmae import IMAGE_FRAMES, MEL_BINS
+from bioprof_model.encoders.birdmae_shape import IMAGE_FRAMES, MEL_BINS
 from bioprof_model.errors import BioprofError
 
 PATCH = 16

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Tensor, beside, namespace
+from bioprof_model.arrays import Floats, Tensor, namespace, on_device_of
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.encoders.base import Encoder
 
@@ -39,8 +39,8 @@ class Whisper(Encoder):
         """-> [windows, 80, 800]."""
         xp, half = namespace(audio), spectra.FRAME // 2
         before, after = xp.flip(audio[:, 1 : half + 1], (1,)), xp.flip(audio[:, -half - 1 : -1], (1,))
-        framed = spectra.frames(xp.concatenate([before, audio, after], axis=1))[:, :-1] * beside(_TAPER, audio)
-        logs = xp.log10((spectra.power(framed, spectra.FRAME, _BINS) @ beside(_FILTERS, audio)).clip(min=1e-10))
+        framed = spectra.frames(xp.concatenate([before, audio, after], axis=1))[:, :-1] * on_device_of(_TAPER, audio)
+        logs = xp.log10((spectra.power(framed, spectra.FRAME, _BINS) @ on_device_of(_FILTERS, audio)).clip(min=1e-10))
         logs = xp.maximum(logs, xp.amax(logs, axis=(1, 2), keepdims=True) - 8)
         return ((logs + 4) / 4).swapaxes(1, 2)
 

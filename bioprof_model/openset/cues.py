@@ -68,7 +68,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Judge:
+class CueScorer:
     """Names a window and gives its cues. The paper's has only a head."""
 
     head: Head

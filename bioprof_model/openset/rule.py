@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bioprof_model.arrays import Floats, Ints
-from bioprof_model.openset.cues import Judge
+from bioprof_model.openset.cues import CueScorer
 from bioprof_model.openset.fusion import Fusion, fit_fusion
 from bioprof_model.openset.metrics import Scored
 from bioprof_model.openset.threshold import choose_threshold
@@ -11,7 +11,7 @@ from bioprof_model.openset.threshold import choose_threshold
 
 @dataclass(frozen=True)
 class Rule:
-    judge: Judge
+    judge: CueScorer
     cues: tuple[str, ...]
     fusion: Fusion
     threshold: float

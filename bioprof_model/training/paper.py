@@ -12,7 +12,7 @@ from bioprof_model.arrays import Bools, Ints
 from bioprof_model.decision.views import Views
 from bioprof_model.examples import Examples
 from bioprof_model.labels import BACKGROUND
-from bioprof_model.openset.cues import PAPER_CUES, Judge
+from bioprof_model.openset.cues import PAPER_CUES, CueScorer
 from bioprof_model.openset.head import Recipe, train
 from bioprof_model.openset.metrics import Scored
 from bioprof_model.openset.rule import Rule, calibrate
@@ -77,7 +77,7 @@ def fit_paper(
         merit=lambda head: float((head.logits(checked_z).argmax(1) == checked_labels).mean()),
         track=partial(tqdm, desc="training as published", leave=False, mininterval=1),
     )
-    judge, rows = Judge(head), np.flatnonzero(checked | (splits == "val_unknown"))
+    judge, rows = CueScorer(head), np.flatnonzero(checked | (splits == "val_unknown"))
     fusion, threshold, scored = calibrate(*judge(z[rows], PAPER_CUES), labels[rows])
     memory = _remember(examples, taught | (splits == "oe"), rng)
     return PaperFit(Rule(judge, PAPER_CUES, fusion, threshold), memory, rows, scored)

@@ -19,7 +19,7 @@ from bioprof_daemon.records import Item, Recording, Slice
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.cutting import cut_here
 from bioprof_daemon.sources.reader import Reader
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_model.arrays import Floats
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.recording import Audio
@@ -115,7 +115,7 @@ class Cluster:
             windows = (_heard_window(part[n : n + 1], path, recording) for part in heard for n in range(len(part)))
             yield from (list(channels) for _, channels in groupby(windows, lambda window: window.index))
 
-    def read(self, reader: Reader, visits: deque[Visit]) -> Iterator[tuple[list[Item], Heard | None]]:
+    def read(self, reader: Reader, visits: deque[FileVisit]) -> Iterator[tuple[list[Item], Heard | None]]:
         """Empty `visits`, many at once, and yield batches to store in their order. `reader` must cut with `cut`."""
         ahead = min(_MAX_OPEN_FILES, 4 * self.slots)
         pool, begun = ThreadPoolExecutor(ahead), deque[Future[list[Item]]]()

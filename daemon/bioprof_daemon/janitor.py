@@ -10,7 +10,7 @@ from bioprof_daemon.health import Health
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import blocks, clips, heard
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import if_room
+from bioprof_daemon.store.disk_full import if_room
 
 _EVERY_S, _STRAYS_EVERY_S, _STRAY_AGE_S = 5, 600, 600
 _BLOCKS_A_TURN = 20

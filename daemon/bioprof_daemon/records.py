@@ -71,7 +71,7 @@ class Recording:
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class RecordingState:
     """A recording's state, to be stored after the slices that came before it."""
 
     recording: Recording
@@ -111,7 +111,7 @@ class Gap:
     reason: str
 
 
-Item: TypeAlias = Note | Copy | Slice | Gap
+Item: TypeAlias = RecordingState | Copy | Slice | Gap
 
 
 @dataclass(slots=True)

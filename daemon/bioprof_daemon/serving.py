@@ -13,7 +13,7 @@ from bioprof_daemon.settings import Settings
 from bioprof_daemon.sites import current_sites
 from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import if_room
+from bioprof_daemon.store.disk_full import if_room
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER
 from bioprof_model.decision import Stretch, decide

@@ -21,11 +21,11 @@ from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.placing import correct_stored, source_zones
 from bioprof_daemon.sources.reader import Reader
 from bioprof_daemon.sources.schedule import Schedule
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.disk_full import if_room, waiting_for_room
 from bioprof_daemon.store.opening import prepare
-from bioprof_daemon.store.patience import if_room, patiently
 from bioprof_daemon.writer import Writer
 from bioprof_model.errors import BioprofError
 
@@ -51,7 +51,7 @@ class Station:
         signal.signal(signal.SIGHUP, lambda *_: self.on_hangup())
         with ExitStack() as stack:
             stack.enter_context(self.db.analysing())
-            patiently(lambda: prepare(self.db), self.health)
+            waiting_for_room(lambda: prepare(self.db), self.health)
             sites = current_sites(self.settings)
             with if_room():
                 patterns = {folder.name: folder.time_pattern for folder in self.settings.watch}
@@ -101,7 +101,7 @@ class Station:
         """From here on a signal asks for a clean end. Before, there is nothing to finish."""
         self._running = True
 
-    def directories(self, schedule: Callable[[Visit, tuple[float, ...]], None]) -> list[Directory]:
+    def directories(self, schedule: Callable[[FileVisit, tuple[float, ...]], None]) -> list[Directory]:
         shared = self.settings, schedule, self.health, self.metrics
         return [
             Directory(folder, recordings.settled_files(self.db, folder.name, str(folder.channel)), *shared)

@@ -12,7 +12,7 @@ from bioprof_daemon.sites import current_sites
 from bioprof_daemon.sources.placing import correct_stored, source_zones
 from bioprof_daemon.station import Station
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import if_room
+from bioprof_daemon.store.disk_full import if_room
 from bioprof_model.errors import UsageError
 
 _log = structlog.get_logger()

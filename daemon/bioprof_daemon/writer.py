@@ -23,14 +23,14 @@ from bioprof_daemon.enrich.firsts import Firsts
 from bioprof_daemon.enrich.groups import Groups
 from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Copy, Decided, Event, Item, Note, Recording, Slice
+from bioprof_daemon.records import Copy, Decided, Event, Item, Recording, RecordingState, Slice
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sites import Sites
 from bioprof_daemon.sources.placing import placed, source_zones
 from bioprof_daemon.store import alerts, attaching, clips, events, progress, recordings, spaces
 from bioprof_daemon.store import heard as heard_table
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import patiently
+from bioprof_daemon.store.disk_full import waiting_for_room
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.arrays import Floats
 from bioprof_model.audio.profile import FLAT_DBFS
@@ -89,7 +89,7 @@ class Writer:
             wake()
 
     def _with_place(self, item: Item) -> Item:
-        if not isinstance(item, Note | Slice):
+        if not isinstance(item, RecordingState | Slice):
             return item
         recording = self._placed(item.recording)
         return item if recording == item.recording else replace(item, recording=recording)
@@ -102,7 +102,7 @@ class Writer:
 
     def _write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
         batch = self._decide([item for item in items if isinstance(item, Slice)], heard, model) if heard else None
-        patiently(lambda: self._commit(items, batch, model), self._health)
+        waiting_for_room(lambda: self._commit(items, batch, model), self._health)
         if batch:
             self._groups.saved()
             self._backgrounds.saved()
@@ -114,12 +114,12 @@ class Writer:
         for wake in self.listeners:
             wake()
         for item in items:
-            if isinstance(item, Note | Copy) and item.receipt:
+            if isinstance(item, RecordingState | Copy) and item.receipt:
                 self.receipts.put(item.receipt)
 
     def _decide(self, slices: list[Slice], heard: Heard, model: Model) -> _Batch:
         if model.encoder.id != self._embedding_id:
-            self._space = patiently(lambda: EmbeddingSpace.of(self._db, model, heard.layout), self._health)
+            self._space = waiting_for_room(lambda: EmbeddingSpace.of(self._db, model, heard.layout), self._health)
             self._groups = Groups(self._db, self._space)
             self._backgrounds, self._contexts = Backgrounds(self._db, self._space), {}
             self._embedding_id = model.encoder.id
@@ -174,7 +174,7 @@ class Writer:
     def _commit(self, items: Sequence[Item], batch: _Batch | None, model: Model) -> None:
         with self._db.transaction() as connection:
             ids, later = progress.save(connection, items)
-            notes = [item for item in items if isinstance(item, Note) and item.receipt]
+            notes = [item for item in items if isinstance(item, RecordingState) and item.receipt]
             if batch:
                 self._store(connection, batch, ids, model)
             for note in later:

@@ -13,7 +13,7 @@ from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.live import Live
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import recordings
-from bioprof_daemon.store.patience import if_room
+from bioprof_daemon.store.disk_full import if_room
 from bioprof_daemon.web import listen, serve
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import UsageError

@@ -12,10 +12,10 @@ from bioprof_daemon.cluster import Cluster
 from bioprof_daemon.serving import Serving, announce
 from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources.directory import Directory
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import recordings
-from bioprof_daemon.store.patience import if_room
+from bioprof_daemon.store.disk_full import if_room
 from bioprof_model.errors import UsageError
 
 _log = structlog.get_logger()
@@ -33,7 +33,7 @@ def run_once(settings: Settings) -> int:
 
 
 def run_on_cluster(settings: Settings, address: str) -> int:
-    station, visits = _station(settings), deque[Visit]()
+    station, visits = _station(settings), deque[FileVisit]()
     with station.opened():
         model = current_model(settings, station.db)
         with closing(Cluster(address, settings, model, station.health)) as cluster:

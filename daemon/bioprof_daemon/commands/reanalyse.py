@@ -15,7 +15,7 @@ from bioprof_daemon.records import Recording, short_hash
 from bioprof_daemon.replay import Replay, batches
 from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.placing import correct_stored
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import events, heard, recordings, selection
 from bioprof_daemon.store.database import Database
@@ -116,14 +116,16 @@ def _hear_again(station: Station, model: Model, wanted: list[Recording]) -> list
         return list(outcomes)
     recordings.abandon_hearings(station.db, but=(own.key for own, _ in present))
 
-    def count(visit: Visit) -> None:
+    def count(visit: FileVisit) -> None:
         outcomes.append(bool(visit.recording and visit.recording.outcome == "done"))
 
     scorer = Scorer(model, model.open_runtime(station.settings.device, station.settings.precision))
     with station.analysing(SimpleNamespace(scorer=scorer)) as (_, schedule):
         for own, path in present:
             begun = recordings.with_key(station.db, own.key)
-            schedule.add(Visit(Folder(name=own.source, path=Path("/")), path, redo=begun or own, finished=count), ())
+            schedule.add(
+                FileVisit(Folder(name=own.source, path=Path("/")), path, redo=begun or own, finished=count), ()
+            )
         station.wait_until(lambda: len(outcomes) == len(wanted))
     return list(outcomes)
 

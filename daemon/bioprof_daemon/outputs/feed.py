@@ -10,7 +10,7 @@ from bioprof_daemon.health import Health
 from bioprof_daemon.metrics import Metrics
 from bioprof_daemon.store import feeds
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import if_room
+from bioprof_daemon.store.disk_full import if_room
 
 _MAX_RETRY_S = 30
 

@@ -13,8 +13,8 @@ from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.store import events
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.disk_full import if_room
 from bioprof_daemon.store.feeds import Table
-from bioprof_daemon.store.patience import if_room
 
 _LAST_MESSAGES_S = 5
 

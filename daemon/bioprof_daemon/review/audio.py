@@ -13,7 +13,7 @@ from PIL import Image
 from bioprof_daemon.enrich.speech import SpeechDetector, names_speech
 from bioprof_daemon.records import Recording
 from bioprof_daemon.settings import Settings
-from bioprof_daemon.sources.body import open_body
+from bioprof_daemon.sources.fingerprints import open_audio_bytes
 from bioprof_daemon.sources.identity import signature
 from bioprof_daemon.store import events, recordings
 from bioprof_daemon.store.clips import clip_path
@@ -82,7 +82,7 @@ def _still_holds(path: Path, recording: Recording) -> bool:
     try:
         if signature(path.stat()) == recording.signature:
             return True
-        with open_body(path) as body:
+        with open_audio_bytes(path) as body:
             return body.continues(recording)
     except (OSError, AudioError):
         return False

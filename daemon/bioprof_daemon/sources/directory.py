@@ -18,7 +18,7 @@ from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.hints import Hints
 from bioprof_daemon.sources.identity import is_spare, signature
 from bioprof_daemon.sources.tree import Tree
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_model.files import printable
 
 _NAMED = 20
@@ -47,7 +47,7 @@ class Directory:
         folder: Folder,
         settled: dict[bytes, Signature],
         settings: Settings,
-        schedule: Callable[[Visit, tuple[float, ...]], None],
+        schedule: Callable[[FileVisit, tuple[float, ...]], None],
         health: Health,
         metrics: Metrics,
     ) -> None:
@@ -187,7 +187,7 @@ class Directory:
                 waiting.due = now + _TICK_S
 
     def _visit(self, path: bytes, waiting: _Waiting, settled: bool, abandoned: bool) -> None:
-        def finished(visit: Visit) -> None:
+        def finished(visit: FileVisit) -> None:
             with self._lock:
                 self._errors += bool(visit.error)
                 self._unreadable.pop(path, None)
@@ -209,5 +209,7 @@ class Directory:
         with self._lock:
             self._visiting[path] = waiting
             self._waiting.pop(path, None)
-        visit = Visit(self._folder, Path(os.fsdecode(path)), settled, abandoned, waiting.signature, finished=finished)
+        visit = FileVisit(
+            self._folder, Path(os.fsdecode(path)), settled, abandoned, waiting.signature, finished=finished
+        )
         self._schedule(visit, waiting.rank)

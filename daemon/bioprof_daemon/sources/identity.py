@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from bioprof_daemon.records import Recording, Signature, short_hash
 from bioprof_daemon.sources import timestamps
-from bioprof_daemon.sources.body import HEAD_BYTES, Body, open_body
+from bioprof_daemon.sources.fingerprints import HEAD_BYTES, AudioBytes, open_audio_bytes
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import AudioError
@@ -24,12 +24,12 @@ class NotYetError(Exception):
     """The file may be one that is still being analysed under another name."""
 
 
-class Sighting(NamedTuple):
+class SeenFile(NamedTuple):
     """A file as it is now."""
 
     recording: Recording
     """As it would be stored if it were new."""
-    body: Body | None = None
+    audio_bytes: AudioBytes | None = None
     """None if it can't be read."""
     serial: str | None = None
     """Its recorder, if its metadata names one."""
@@ -61,7 +61,7 @@ class Identities:
         self._db, self._lock = db, threading.Lock()
         self._claimed: dict[str, Recording] = {}
 
-    def claim(self, file: Sighting) -> Match | Recording:
+    def claim(self, file: SeenFile) -> Match | Recording:
         """The recording that the file holds, else the file as a new one. A copy claims nothing."""
         found = file.recording
         with self._lock:
@@ -96,7 +96,7 @@ class Identities:
         return self._claimed[key]
 
 
-def _match(old: Recording, file: Sighting, is_silent: bool) -> Match | None:
+def _match(old: Recording, file: SeenFile, is_silent: bool) -> Match | None:
     found = file.recording
     if has_another_time(old, found) and old.time_source == found.time_source in timestamps.METADATA:
         return None
@@ -122,14 +122,16 @@ def _match(old: Recording, file: Sighting, is_silent: bool) -> Match | None:
     return Match(old, extent, extent == "shorter" or (remains and not is_better), remains)
 
 
-def compare(old: Recording, file: Sighting) -> Extent | None:
+def compare(old: Recording, file: SeenFile) -> Extent | None:
     """Whether the file holds the recording's audio, more, or only a first part, as while it is being copied."""
-    found, body = file.recording, file.body
-    if body is None or not old.mark:
+    found, audio_bytes = file.recording, file.audio_bytes
+    if audio_bytes is None or not old.mark:
         return None
-    if not body.is_wav and (old.audio_hash in (found.audio_hash, found.mark) or _is_retagged_in_format_1(old, found)):
+    if not audio_bytes.is_wav and (
+        old.audio_hash in (found.audio_hash, found.mark) or _is_retagged_in_format_1(old, found)
+    ):
         return "equal"
-    if old.rate == found.rate and body.continues(old):
+    if old.rate == found.rate and audio_bytes.continues(old):
         if found.duration_s < old.duration_s and found.mark_bytes == old.mark_bytes:
             return "shorter"
         return "equal" if (old.mark_bytes, old.duration_s) == (found.mark_bytes, found.duration_s) else "longer"
@@ -140,7 +142,7 @@ def compare(old: Recording, file: Sighting) -> Extent | None:
     # The original is being overwritten, or has gone. Only its first audio is left to tell by.
     begins_alike = old.head == found.head or (found.mark_bytes < HEAD_BYTES and old.path == found.path)
     is_namesake = Path(old.file or "").name == Path(found.file or "").name
-    return "shorter" if begins_alike and is_namesake and (file.is_unfinished or not body.is_wav) else None
+    return "shorter" if begins_alike and is_namesake and (file.is_unfinished or not audio_bytes.is_wav) else None
 
 
 def _is_retagged_in_format_1(old: Recording, found: Recording) -> bool:
@@ -165,11 +167,11 @@ def has_another_time(old: Recording, found: Recording) -> bool:
     )
 
 
-def _has_another_serial(old: Recording, file: Sighting) -> bool:
+def _has_another_serial(old: Recording, file: SeenFile) -> bool:
     return bool(file.serial) and old.time_source in timestamps.METADATA and old.recorder != file.recording.recorder
 
 
-def _has_another_recorder(old: Recording, file: Sighting) -> bool:
+def _has_another_recorder(old: Recording, file: SeenFile) -> bool:
     if file.serial:
         return _has_another_serial(old, file)
     prefixes = {
@@ -200,8 +202,8 @@ def _rank(recording: Recording, other: Recording) -> tuple[bool, bool]:
 def _mark_of(old: Recording, length: int) -> str | None:
     """Of the first bytes of the recording's own file, if that is still there."""
     try:
-        with open_body(Path(os.fsdecode(old.path or b""))) as body:
-            return body.mark(length) if body.continues(old) else None
+        with open_audio_bytes(Path(os.fsdecode(old.path or b""))) as audio_bytes:
+            return audio_bytes.mark(length) if audio_bytes.continues(old) else None
     except (OSError, AudioError):
         return None
 

@@ -12,7 +12,7 @@ import numpy as np
 from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.metrics import STATES, Metrics
-from bioprof_daemon.records import Gap, Item, Note, Recording, Slice, short_hash
+from bioprof_daemon.records import Gap, Item, Recording, RecordingState, Slice, short_hash
 from bioprof_daemon.settings import Microphone, Stream, zone
 from bioprof_daemon.sources import timestamps
 from bioprof_daemon.sources.connection import Block, capture, silence_limit_s
@@ -165,7 +165,7 @@ class Live:
         offset_s = window.offset_s - self._first[1]
         if not recording or offset_s >= _RECORDING_S or abs(recording.start + offset_s - wall) > _TOLERANCE_S:
             recording, self._first = self._begin(wall, window.rate), (window.index, window.offset_s)
-            items.append(Note(recording))
+            items.append(RecordingState(recording))
         index, offset_s = window.index - self._first[0], window.offset_s - self._first[1]
         items.append(Slice(recording, [replace(w, index=index, offset_s=offset_s) for w in windows], fresh=True))
         self._send()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from bioprof_daemon.records import Note, Recording
+from bioprof_daemon.records import Recording, RecordingState
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sites import Sites
 from bioprof_daemon.sources import timestamps
@@ -68,7 +68,7 @@ def correct_stored(
         pairs = [(old, new) for old in batch if (new := corrected(old)) != old]
         with db.transaction() as connection:
             for _, new in pairs:
-                recordings.save(connection, Note(new))
+                recordings.save(connection, RecordingState(new))
             if any((old.site_place, old.start) != (new.site_place, new.start) for old, new in pairs):
                 recordings.ask_for_replay(db)
         moved += sum((old.start, old.utc_offset_s) != (new.start, new.utc_offset_s) for old, new in pairs)

@@ -15,22 +15,22 @@ from queue import SimpleQueue
 import structlog
 
 from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Copy, Item, Note, Recording, Slice, short_hash
+from bioprof_daemon.records import Copy, Item, Recording, RecordingState, Slice, short_hash
 from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sources import timestamps
-from bioprof_daemon.sources.body import body_of, packet_hash
 from bioprof_daemon.sources.cutting import Cutter, cut_here
+from bioprof_daemon.sources.fingerprints import audio_bytes_of, packet_hash
 from bioprof_daemon.sources.freshness import Freshness
 from bioprof_daemon.sources.identity import (
     Identities,
     Match,
     NotYetError,
-    Sighting,
+    SeenFile,
     compare,
     has_another_time,
     signature,
 )
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import MP4_SUFFIXES, WINDOW_S
@@ -68,9 +68,9 @@ class Reader:
         self._identities, self._is_fresh = Identities(db), Freshness(settings.fresh_s)
         self._cutter = cutter or partial(cut_here, decoders=Decoders())
         self._earlier_names = cache(partial(_earlier_names, db))
-        self._receipts, self._unstored = count(1), dict[int, Visit]()
+        self._receipts, self._unstored = count(1), dict[int, FileVisit]()
 
-    def read(self, visit: Visit) -> Iterator[Item]:
+    def read(self, visit: FileVisit) -> Iterator[Item]:
         """Ends with an item that has a receipt, if there is anything to store."""
         try:
             stat = visit.path.stat()
@@ -98,7 +98,7 @@ class Reader:
         if visit.is_copy:
             yield replace(visit.copies[0], receipt=receipt)
         else:
-            yield Note(visit.recording, receipt=receipt)
+            yield RecordingState(visit.recording, receipt=receipt)
             yield from visit.copies
 
     def collect(self, receipts: SimpleQueue[int]) -> None:
@@ -108,10 +108,10 @@ class Reader:
                 self._identities.release(visit.recording.key)
             visit.finished(visit)
 
-    def _read(self, visit: Visit, stat: os.stat_result) -> Iterator[Item]:
-        with open_audio(visit.path) as audio, body_of(audio, visit.path) as body:
-            written, audio.while_skipping = body.written(), visit.progressed
-            is_reserved = body.size - written >= _RESERVED_BYTES
+    def _read(self, visit: FileVisit, stat: os.stat_result) -> Iterator[Item]:
+        with open_audio(visit.path) as audio, audio_bytes_of(audio, visit.path) as audio_bytes:
+            written, audio.while_skipping = audio_bytes.written(), visit.progressed
+            is_reserved = audio_bytes.size - written >= _RESERVED_BYTES
 
             def is_complete() -> bool:
                 """A compressed file may show a flaw only as it is read."""
@@ -121,17 +121,17 @@ class Reader:
             can_follow = isinstance(audio, Wav) and not audio.layout.trailer_due and not is_reserved
             if not is_complete() and not can_follow:
                 return
-            mark = body.mark(written)
+            mark = audio_bytes.mark(written)
             found = replace(
                 self._describe(visit, stat, audio.chunks, audio.duration_s),
                 rate=audio.rate,
-                head=body.head(),
+                head=audio_bytes.head(),
                 mark_bytes=written,
                 mark=mark,
-                audio_hash=mark if body.is_wav else packet_hash(visit.path, visit.progressed),
+                audio_hash=mark if audio_bytes.is_wav else packet_hash(visit.path, visit.progressed),
             )
             is_unfinished = bool(audio.flaw) or is_reserved or not (visit.settled or visit.abandoned)
-            note = self._resume(visit, Sighting(found, body, timestamps.serial_of(audio.chunks), is_unfinished))
+            note = self._resume(visit, SeenFile(found, audio_bytes, timestamps.serial_of(audio.chunks), is_unfinished))
             if visit.is_copy and not is_complete():
                 visit.recording = None  # it may yet turn out to be more than a copy
             elif note.recording.outcome == "reading":
@@ -140,7 +140,7 @@ class Reader:
                 yield from self._slices(visit, note.recording, audio, firm_s, is_complete)
 
     def _slices(
-        self, visit: Visit, recording: Recording, audio: Audio, firm_s: float, is_complete: Callable[[], bool]
+        self, visit: FileVisit, recording: Recording, audio: Audio, firm_s: float, is_complete: Callable[[], bool]
     ) -> Iterator[Slice]:
         """Audio past `firm_s`, and a last partial window, may still change, so they wait until the file is complete."""
         done, firm, analysed_s = recording.next_window, recording.firm_windows, recording.analysed_s
@@ -158,7 +158,9 @@ class Reader:
         if is_complete():
             self._finish(visit, visit.recording, audio)
 
-    def _describe(self, visit: Visit, stat: os.stat_result, chunks: dict[bytes, bytes], duration_s: float) -> Recording:
+    def _describe(
+        self, visit: FileVisit, stat: os.stat_result, chunks: dict[bytes, bytes], duration_s: float
+    ) -> Recording:
         """The file as a recording that is new."""
         folder, path = visit.folder, visit.path
         relative, (size, mtime_ns, ctime_ns) = path.relative_to(folder.path), signature(stat)
@@ -184,23 +186,27 @@ class Reader:
             own_place=timestamps.place_of(chunks, path.name),
         )
 
-    def _resume(self, visit: Visit, file: Sighting) -> Note:
+    def _resume(self, visit: FileVisit, file: SeenFile) -> RecordingState:
         """The recording to go on with, which also becomes the visit's."""
         found = file.recording
         if visit.redo:
             if compare(visit.redo, file) not in ("equal", "longer"):
                 raise FileNotFoundError  # another file has taken its place
-            note = Note(visit.redo)
+            note = RecordingState(visit.redo)
         elif not isinstance(match := self._identities.claim(file), Match):
-            note = Note(match)
+            note = RecordingState(match)
         elif match.is_copy:
-            note, visit.copies, visit.is_copy = Note(replace(found, outcome="done")), [Copy(found, match.old.key)], True
+            note, visit.copies, visit.is_copy = (
+                RecordingState(replace(found, outcome="done")),
+                [Copy(found, match.old.key)],
+                True,
+            )
         else:
             note, visit.copies = _continued(match, found), [Copy(match.old, match.old.key)] * match.old_file_remains
         visit.recording = note.recording
         return note
 
-    def _finish(self, visit: Visit, recording: Recording, audio: Audio) -> None:
+    def _finish(self, visit: FileVisit, recording: Recording, audio: Audio) -> None:
         if not recording.next_window:
             raise AudioError("the file holds no audio", "empty")
         flaws = [audio.flaw, "repaired: samples that are not numbers were read as silence" * audio.repaired]
@@ -210,14 +216,14 @@ class Reader:
         visit.recording = replace(recording, outcome="done", reason=reason, failure=None)
         self._metrics.files.labels(recording.source).inc()
 
-    def _fail(self, visit: Visit, stat: os.stat_result, error: AudioError) -> None:
-        recording = visit.recording or self._resume(visit, Sighting(self._describe(visit, stat, {}, 0))).recording
+    def _fail(self, visit: FileVisit, stat: os.stat_result, error: AudioError) -> None:
+        recording = visit.recording or self._resume(visit, SeenFile(self._describe(visit, stat, {}, 0))).recording
         if recording.next_window and error.kind != "unexpected":  # it changed under us; the next visit will tell how
             return
         visit.recording = replace(recording, outcome="failed", reason=str(error), failure=error.kind)
         self._report(visit, str(error), error.kind)
 
-    def _report(self, visit: Visit, reason: str, kind: str) -> None:
+    def _report(self, visit: FileVisit, reason: str, kind: str) -> None:
         _log.warning("file not analysed", file=printable(visit.path), reason=reason)
         self._metrics.failed_files.labels(visit.folder.name, kind).inc()
 
@@ -244,11 +250,11 @@ def _blaming_the_file() -> Iterator[None]:
         raise AudioError.unexpected(error) from error
 
 
-def _continued(match: Match, found: Recording) -> Note:
+def _continued(match: Match, found: Recording) -> RecordingState:
     """A stored recording, where and as its file now is. A move changes neither its recorder nor its source."""
     old, has_changed = match.old, match.extent == "longer"
     if not old.next_window and old.outcome != "lost":
-        return Note(replace(found, key=old.key))
+        return RecordingState(replace(found, key=old.key))
     is_in_place = Path(old.file or "").parent == Path(found.file or "").parent
     is_open = has_changed or old.outcome == "reading"  # then its metadata may only now have come
     if found.time_source == "mtime":
@@ -260,12 +266,12 @@ def _continued(match: Match, found: Recording) -> Note:
         names += ["source", *["recorder"] * (old.recorder == old.source)]
     recording = replace(old, **{name: getattr(found, name) for name in names})
     if old.outcome == "lost":
-        return Note(
+        return RecordingState(
             replace(recording, outcome="reading", hop_s=found.hop_s, channel=found.channel, duration_s=found.duration_s)
         )
     if not has_changed:
-        return Note(replace(recording, outcome="reading") if old.outcome == "failed" else recording)
+        return RecordingState(replace(recording, outcome="reading") if old.outcome == "failed" else recording)
     firm = old.firm_windows
     firm_s = (firm - 1) * old.hop_s + WINDOW_S if firm else 0
     recording = replace(recording, outcome="reading", next_window=firm, analysed_s=firm_s, duration_s=found.duration_s)
-    return Note(recording, retract=firm < old.next_window)
+    return RecordingState(recording, retract=firm < old.next_window)

@@ -10,7 +10,7 @@ from bioprof_daemon.health import Health
 from bioprof_daemon.inbox import Inbox
 from bioprof_daemon.records import Item
 from bioprof_daemon.sources.reader import Reader
-from bioprof_daemon.sources.visit import Visit
+from bioprof_daemon.sources.visit import FileVisit
 from bioprof_model.audio import WAV_SUFFIXES
 from bioprof_model.audio.decoders import decoder_count
 from bioprof_model.machine import cores
@@ -20,7 +20,7 @@ _TURN = 8
 _MAX_PAUSED = 16
 _MAX_WAV_READERS = 3
 
-_Job = tuple[Any, int, Visit, Iterator[Item] | None]
+_Job = tuple[Any, int, FileVisit, Iterator[Item] | None]
 
 
 class Schedule:
@@ -32,7 +32,7 @@ class Schedule:
         self._plain = _Lane(reader, inbox, health, min(_MAX_WAV_READERS, max(1, cores() // 2)))
         self._compressed = _Lane(reader, inbox, health, decoder_count()) if decoder_count() else self._plain
 
-    def add(self, visit: Visit, rank: Any) -> None:
+    def add(self, visit: FileVisit, rank: Any) -> None:
         """The lowest rank goes first, and equal ones in the order that they were added."""
         visit.progressed = self._health.progressed
         (self._plain if visit.path.suffix.lower() in WAV_SUFFIXES else self._compressed).add(visit, rank)
@@ -47,7 +47,7 @@ class _Lane:
         for _ in range(threads):
             health.spawn("reader", self._work)
 
-    def add(self, visit: Visit, rank: Any) -> None:
+    def add(self, visit: FileVisit, rank: Any) -> None:
         with self._changed:
             heapq.heappush(self._new, (rank, next(self._serial), visit, None))
             self._changed.notify()

@@ -9,7 +9,7 @@ from bioprof_daemon.settings import Folder
 
 
 @dataclass
-class Visit:
+class FileVisit:
     folder: Folder
     path: Path
     settled: bool = True
@@ -20,7 +20,7 @@ class Visit:
     """The file's signature when those two were judged. A visit may wait long for its turn."""
     redo: Recording | None = None
     """For `bioprof reanalyse`: a second hearing of a stored recording, to begin or go on with."""
-    finished: Callable[["Visit"], None] = lambda _: None
+    finished: Callable[["FileVisit"], None] = lambda _: None
     """Called once everything from this visit is stored."""
     progressed: Callable[[], None] | None = None
     """Called during slow steps, to show that they are moving."""

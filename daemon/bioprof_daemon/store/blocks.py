@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.patience import may_pass
+from bioprof_daemon.store.disk_full import may_pass
 
 Kind: TypeAlias = Literal["events", "recordings"]
 REVIEWS = ("unreviewed", "confirmed", "corrected", "rejected", "unsure")

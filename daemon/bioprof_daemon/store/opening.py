@@ -10,8 +10,8 @@ import structlog
 
 from bioprof_daemon.store import clips, journal, salvage
 from bioprof_daemon.store.database import Database, is_damage
+from bioprof_daemon.store.disk_full import if_room
 from bioprof_daemon.store.migration import VERSION, bring_up_to_date
-from bioprof_daemon.store.patience import if_room
 from bioprof_model.errors import BioprofError
 from bioprof_model.files import sole_writer
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from bioprof_daemon.records import Copy, Note, Recording, Signature, Slice
+from bioprof_daemon.records import Copy, Recording, RecordingState, Signature, Slice
 from bioprof_daemon.store import attaching, events
 from bioprof_daemon.store.database import Database
 
@@ -131,7 +131,7 @@ def settled_files(db: Database, source: str, channel: str) -> dict[bytes, Signat
     return {path: (size, mtime_ns, ctime_ns) for path, size, mtime_ns, ctime_ns in db.execute(settled, source, channel)}
 
 
-def save(connection: sqlite3.Connection, note: Note) -> int:
+def save(connection: sqlite3.Connection, note: RecordingState) -> int:
     """Returns the recording's id."""
     recording = note.recording
     if recording.path and not recording.replaces:

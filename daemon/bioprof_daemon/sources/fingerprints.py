@@ -24,7 +24,7 @@ _REWRITTEN_BYTES = 8192
 
 
 @dataclass(frozen=True)
-class Body:
+class AudioBytes:
     """The part of an open file that holds its audio, which stays the same while headers are filled in."""
 
     descriptor: int
@@ -75,16 +75,16 @@ def packet_hash(path: Path, progressed: Callable[[], None] | None) -> str:
 
 
 @contextmanager
-def open_body(path: Path) -> Iterator[Body]:
+def open_audio_bytes(path: Path) -> Iterator[AudioBytes]:
     with path.open("rb") as file:
-        yield _body(file, riff.read_layout(file))
+        yield _audio_bytes(file, riff.read_layout(file))
 
 
-def body_of(audio: Audio, path: Path) -> AbstractContextManager[Body]:
+def audio_bytes_of(audio: Audio, path: Path) -> AbstractContextManager[AudioBytes]:
     """A plain WAV's file is open already."""
-    return nullcontext(_body(audio.file, audio.layout)) if isinstance(audio, Wav) else open_body(path)
+    return nullcontext(_audio_bytes(audio.file, audio.layout)) if isinstance(audio, Wav) else open_audio_bytes(path)
 
 
-def _body(file: BinaryIO, layout: riff.Layout | None) -> Body:
+def _audio_bytes(file: BinaryIO, layout: riff.Layout | None) -> AudioBytes:
     extent = (layout.data_start, layout.data_bytes) if layout else (0, os.fstat(file.fileno()).st_size)
-    return Body(file.fileno(), *extent, layout is not None)
+    return AudioBytes(file.fileno(), *extent, layout is not None)

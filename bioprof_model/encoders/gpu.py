@@ -9,7 +9,7 @@ from bioprof_model.audio import WINDOW_SAMPLES
 Forward = Callable[[torch.Tensor], Sequence[torch.Tensor]]
 
 
-class Card:
+class Gpu:
     device = "cuda"
 
     def __init__(self) -> None:

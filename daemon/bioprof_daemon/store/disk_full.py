@@ -16,7 +16,7 @@ _RETRY_S = 1
 _log = structlog.get_logger()
 
 
-def patiently(write: Callable[[], Result], health: Health) -> Result:
+def waiting_for_room(write: Callable[[], Result], health: Health) -> Result:
     """Wait out a full disk."""
     while True:
         try:
