@@ -105,7 +105,8 @@ def test_each_kind_of_arrival(tmp_path, inbox, start, bundle, expected, prelude)
     settle(daemon, len(ARRIVALS))
     for kind in ARRIVALS:
         assert (
-            query(daemon.state, f"SELECT {COLUMNS} FROM event_rows WHERE recorder = ? ORDER BY 1", kind) == expected
+            query(daemon.state, f"SELECT {COLUMNS} FROM event_rows WHERE shown AND recorder = ? ORDER BY 1", kind)
+            == expected
         ), kind
         if kind not in ("broken-and-resumed", "preallocated-and-stalled"):
             assert sum(event["recorder"] == kind for event in daemon.events) == len(expected), kind

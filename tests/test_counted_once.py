@@ -62,7 +62,7 @@ def test_a_slow_upload_over_itself_changes_nothing(inbox, start, state, bundle):
             time.sleep(1)
     wait_for(lambda: not daemon.metric("bioprof_backlog_files"))
     daemon.stop()
-    assert (once(inbox, state, bundle), stored(state), len(daemon.events)) == ([], before, 4)
+    assert (once(inbox, state, bundle), stored(state), len(daemon.events)) == ([], before, len(before))
 
 
 @pytest.mark.parametrize("suffix", [".flac", ".mp3", ".wav"])
