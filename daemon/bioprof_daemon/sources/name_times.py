@@ -64,6 +64,8 @@ _DOUBTFUL = tuple(
 )
 """A name may fit several of these. The likeliest comes first."""
 _FOLDER_DATE = _compile(r"%Y[-_./]?%m[-_./]?%d(?!\d)")
+_EXCERPT = re.compile(r"_(\d{1,7}(?:\.\d+)?)s[-_]\d+(?:\.\d+)?s\.\w+$")
+"""Its start and end within the recording that it is named after, as BirdNET-Analyzer and OpenSoundscape write them."""
 _COUNTER = re.compile(r"(?<!\d)00(?!\d[05](?:00)?(?!\d))\d\d(?:\d\d)?(?!\d)")
 
 
@@ -76,6 +78,10 @@ class Reading(NamedTuple):
 
 def time_in_name(path: PurePath, mtime: float, own_pattern: str | None = None) -> Reading | None:
     """`own_pattern` has strftime's codes. The modification time settles a doubt if it agrees with one reading."""
+    if (excerpt := _EXCERPT.search(path.name)) and (
+        whole := time_in_name(path.with_name(path.name[: excerpt.start()] + ".x"), mtime, own_pattern)
+    ):
+        return whole._replace(moment=whole.moment + timedelta(seconds=float(excerpt[1])))
     name, folders = path.name, "/".join(path.parts[-5:-1])
     if own_pattern and (found := next(_readings([_own(own_pattern)], f"{folders}/{name}"), None)):
         return Reading(found[0], is_whole=True)
