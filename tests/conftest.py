@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from safetensors.torch import load_file, save_file
 
@@ -91,9 +92,13 @@ def birdnet():
 
 @pytest.fixture(scope="session")
 def bird_bundle(tmp_path_factory, audio, birdnet):
-    """BirdNET, trained on S1 and tested on S2."""
-    out = tmp_path_factory.mktemp("birds") / "bundle"
-    run("bioprof-train", "--scenario", "s1s2", "--data-root", audio / "two-sites", "--encoder", birdnet, "--out", out)
+    """BirdNET, trained on S1 and tested on S2: once, however many processes run the tests."""
+    own = tmp_path_factory.getbasetemp()
+    out = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "bird_bundle"
+    with FileLock(out.with_suffix(".lock")):
+        if not out.exists():
+            flags = "--data-root", audio / "two-sites", "--encoder", birdnet, "--out", out
+            run("bioprof-train", "--scenario", "s1s2", *flags)
     return out
 
 
