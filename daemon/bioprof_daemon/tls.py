@@ -1,9 +1,10 @@
 """Whom we trust over TLS: this machine's authorities, and the user's own."""
 
+import socket
 import ssl
 from pathlib import Path
 
-from bioprof_model.errors import UsageError
+from bioprof_model.errors import BioprofError, UsageError
 
 
 def context(ca_file: Path | None) -> ssl.SSLContext:
@@ -26,3 +27,11 @@ def authorities(ca_file: Path | None) -> bytes:
 def refusal(error: ssl.SSLCertVerificationError) -> str:
     reason = error.verify_message.rstrip(".")
     return f"its certificate is refused ({reason}); if it is your own, it must name this host, and be in `ca_file`"
+
+
+def check_certificate(connection: socket.socket, host: str | None, ca_file: Path | None) -> None:
+    """Nothing but the handshake is sent, and the connection is then closed."""
+    try:
+        context(ca_file).wrap_socket(connection, server_hostname=host).close()
+    except ssl.SSLCertVerificationError as error:
+        raise BioprofError(refusal(error)) from None

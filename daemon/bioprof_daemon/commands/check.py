@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import ssl
 import tempfile
 import threading
 import time
@@ -177,9 +176,7 @@ def _outputs(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
         try:
             with socket.create_connection((host, port), 5) as plain:
                 if url.startswith("mqtts"):
-                    tls.context(settings.ca_file).wrap_socket(plain, server_hostname=host).close()
-        except ssl.SSLCertVerificationError as error:
-            raise BioprofError(tls.refusal(error)) from error
+                    tls.check_certificate(plain, host, settings.ca_file)
         except OSError as error:
             raise BioprofError(f"{host} doesn't answer ({error}); start the broker or correct `mqtt`") from error
         return f"{host} answers"

@@ -71,7 +71,8 @@ def _take_all(station: Station, directories: list[Directory], work: Callable[[],
     while work() and (waiting := [directory for directory in directories if directory.deferred]):
         for directory in waiting:
             directory.take_all()
-    if passed_over := sum((Counter(directory.report()["passed_over"]) for directory in directories), Counter()):
+    reports = [directory.report() for directory in directories]
+    if passed_over := sum((Counter(report["passed_over"]) for report in reports), Counter()):
         _log.info("files that aren't audio were passed over", **passed_over)
     if undated := sum(recordings.count_undated(station.db, folder.name) for folder in station.settings.watch):
         _log.warning(
@@ -80,5 +81,5 @@ def _take_all(station: Station, directories: list[Directory], work: Callable[[],
             files=undated,
         )
     with if_room():
-        station.db.set_fact("sources", [{"state": "stopped"} | directory.report() for directory in directories])
+        station.db.set_fact("sources", [{"state": "stopped"} | report for report in reports])
     return int(any(directory.had_errors for directory in directories))

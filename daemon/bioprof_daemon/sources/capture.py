@@ -9,7 +9,6 @@ import os
 import queue
 import re
 import socket
-import ssl
 import struct
 import sys
 import threading
@@ -130,13 +129,10 @@ def _stream(url: str, ca_file: Path | None, verify: bool) -> Iterator[_Block]:
 
 
 def _check_certificate(url: str, ca_file: Path | None) -> None:
-    """Nothing but the handshake is sent."""
     parts = urlsplit(url)
     try:
         with socket.create_connection((parts.hostname, parts.port or _TLS_PORTS[parts.scheme]), 10) as plain:
-            tls.context(ca_file).wrap_socket(plain, server_hostname=parts.hostname).close()
-    except ssl.SSLCertVerificationError as error:
-        raise BioprofError(tls.refusal(error)) from None
+            tls.check_certificate(plain, parts.hostname, ca_file)
     except OSError as error:
         raise BioprofError(f"the stream can't be opened ({error.strerror or error}); check its address") from None
 

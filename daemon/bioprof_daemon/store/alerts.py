@@ -10,8 +10,6 @@ from bioprof_daemon.records import Event, iso
 from bioprof_daemon.store.database import Database
 
 ABOUT_UNKNOWNS = ("unknown", "new_sound")
-FIRSTS = ("first_record", "first_of_year")
-KINDS = (*ABOUT_UNKNOWNS, *FIRSTS, "species")
 _TEXTS = {
     "unknown": "An unknown sound (group {group_id})",
     "new_sound": "A new sound (group {group_id})",
@@ -19,6 +17,7 @@ _TEXTS = {
     "first_of_year": "The year's first {label}",
     "species": "{label}",
 }
+KINDS = tuple(_TEXTS)
 
 
 def insert(connection: sqlite3.Connection, kind: str, event: Event) -> None:
