@@ -3,8 +3,8 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bioprof_model.encoders.runtime import Encoded, Runtime
 from bioprof_model.model import Model
+from bioprof_model.runtimes.base import Encoded, Runtime
 from bioprof_model.training.teach import memory_of
 
 _BATCH = 64

@@ -11,7 +11,7 @@ import numpy as np
 from bioprof_model import Scorer
 from bioprof_model.audio import SAMPLE_RATE as RATE
 from bioprof_model.audio import synthetic
-from bioprof_model.training.corpus import read_corpus
+from bioprof_model.training.data.corpus import read_corpus
 from clips import load, load_all, score
 
 parser = argparse.ArgumentParser(description=__doc__)

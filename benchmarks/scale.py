@@ -18,14 +18,13 @@ from bioprof_daemon.records import Recording, RecordingState
 from bioprof_daemon.sources.identity import signature
 from bioprof_daemon.store import blocks, opening
 from bioprof_daemon.store import recordings as recording_table
-from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.rows import insert_rows
+from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_daemon.store.spaces import EmbeddingSpace, insert_sketches
 from bioprof_model import Bundle, Scorer
 from bioprof_model.audio import SAMPLE_RATE, profile
 from bioprof_model.audio.windows import Window
 from bioprof_model.scorer import hear
-from bioprof_model.training.cache import EmbeddingCache
+from bioprof_model.training.data.embedder import EmbeddingCache
 from inputs import made_up_clip, recordings
 from running import TRAIN, daemon, metric
 
@@ -161,7 +160,7 @@ def soak(work, bundle, size):
     """Memory and open files while a live source delivers `size` days of audio as fast as it is analysed."""
     device = """
 import itertools, time, types
-from bioprof_daemon import inbox
+from bioprof_daemon.sources import inbox
 from bioprof_daemon.sources import live
 from bioprof_model.audio import synthetic
 clock = types.SimpleNamespace(now=0, monotonic=lambda: clock.now, time=lambda: 1.7e9 + clock.now)

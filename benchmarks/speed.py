@@ -14,7 +14,7 @@ import psutil
 
 import inputs
 from bioprof_model import Scorer
-from bioprof_model.machine import cores, has_cuda
+from bioprof_model.support.machine import cores, has_cuda
 from clips import find, load_all, score
 from running import DAEMON, TRAIN, daemon, metric, once, output, seconds
 

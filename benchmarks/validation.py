@@ -17,7 +17,7 @@ from bioprof_daemon.store import events
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import validation
 from bioprof_daemon.survey.survey import Filter, Survey
-from bioprof_model.arrays import logit
+from bioprof_model.support.arrays import logit
 from soundscapes import PLACES, analyse
 
 

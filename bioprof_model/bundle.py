@@ -13,18 +13,16 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from bioprof_model.arrays import Floats, Ints
 from bioprof_model.encoders import Encoder, open_encoder
 from bioprof_model.errors import BioprofError
-from bioprof_model.examples import Examples
-from bioprof_model.files import previous
-from bioprof_model.labelled import Labelled
+from bioprof_model.examples import Examples, Labelled
 from bioprof_model.openset.cues import CueScorer, Space, Spread
 from bioprof_model.openset.detectors import Calibration, Detectors, Likeness, Projection
-from bioprof_model.openset.fusion import Fusion
 from bioprof_model.openset.gate import Gate
 from bioprof_model.openset.head import Head
-from bioprof_model.openset.rule import Rule
+from bioprof_model.openset.rule import Fusion, Rule
+from bioprof_model.support.arrays import Floats, Ints
+from bioprof_model.support.files import previous
 
 FORMAT = 2
 _SINCE_FORMAT_2 = ("precision", "scientific_names")

@@ -1,16 +1,25 @@
-"""Whole windows with one label each: what the published method learns from, and what its bundles remember."""
+"""Labelled windows: what each method learns from, and what its bundles remember.
+
+`Examples` are whole windows with one label each, as published. `Labelled` says what is known about each view.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bioprof_model.arrays import Bools, Floats, Ints, unit
 from bioprof_model.audio.profile import is_steady
+from bioprof_model.heard import Heard, Layout
 from bioprof_model.labels import BACKGROUND
+from bioprof_model.support.arrays import Bools, Floats, Ints, unit
+
+PRESENT, ABSENT, UNSAID, REJECTED = 1, 0, -1, -2
+"""What is known of a label in a view. An absence may be a missed mark; a rejection is a person's own word."""
+MADE_UP = "(made-up calls)"
+"""The label of synthetic outliers."""
 
 
 @dataclass(frozen=True)
@@ -95,3 +104,84 @@ class Examples:
         profiles, known, varied = arrays["profiles"], arrays["known"], arrays["varied"]
         calling = arrays.get("calling", ~is_steady(profiles))  # bundle format 1 has only the profiles to tell by
         return cls(embeddings, profiles, names, known, recordings, varied, no_clip, no_offset, calling)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """One row a window."""
+
+    labels: tuple[str, ...]
+    heard: Heard
+    context: Floats
+    """What `decision.context_logits` gave within its recording."""
+    marks: NDArray[np.int8]
+    """[windows, views, labels + 1]. The last column holds for any other label."""
+    recordings: NDArray[np.str_]
+    stretches: NDArray[np.str_]
+    """Some seconds of one file, for splitting a label that has too few recordings. A copy has its original's."""
+    varied: Bools
+    """Whether it was altered or made up. Those are learnt from, and left out of every figure."""
+    from_clip: Bools
+    """Whether it is from a clip that was picked as an example, and not from a recording that was annotated whole."""
+    weights: Floats
+    """How many windows it stands for."""
+    files: Ints
+    """Its place in the list of files that it came from, or -1."""
+
+    def __len__(self) -> int:
+        return len(self.heard)
+
+    def __getitem__(self, rows: Bools | Ints) -> "Labelled":
+        return Labelled(self.labels, *(getattr(self, field.name)[rows] for field in fields(self)[1:]))
+
+    @classmethod
+    def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
+        labels = tuple(sorted({label for part in parts for label in part.labels}))
+        parts = [part.with_labels(labels) for part in parts]
+        columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)[2:])
+        return cls(labels, Heard.join([part.heard for part in parts]), *columns)
+
+    def with_labels(self, labels: Sequence[str]) -> "Labelled":
+        if tuple(labels) == self.labels:
+            return self
+        places = {label: place for place, label in enumerate(self.labels)}
+        columns = [*(places.get(label, -1) for label in labels), -1]
+        return replace(self, labels=tuple(labels), marks=self.marks[:, :, columns])
+
+    def marks_of(self, labels: Sequence[str]) -> NDArray[np.int8]:
+        """[windows, views, len(labels)]"""
+        return self.with_labels(labels).marks[:, :, :-1]
+
+    def holds(self, labels: Sequence[str]) -> Bools:
+        """[windows, len(labels)]: whether each is present in any view."""
+        return (self.marks_of(labels) == PRESENT).any(1)
+
+    def others(self, classes: Sequence[str]) -> list[str]:
+        """The labels that aren't among `classes`, and so are examples of the unknown."""
+        return [label for label in self.labels if label not in classes and label != BACKGROUND]
+
+    @property
+    def is_empty(self) -> Bools:
+        """By window: whether it is known to hold nothing but background."""
+        return (self.with_labels(self.others(())).marks == ABSENT).all((1, 2))
+
+    def pack(self) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+        """As arrays and JSON. An embedding keeps the high byte of each value, which changes no score noticeably."""
+        records = self.heard.records
+        arrays = {f"heard.{name}": records[name] for name in records.dtype.names or () if name != "low"}
+        arrays |= {"context": self.context.astype(np.float16), "marks": self.marks, "varied": self.varied}
+        arrays |= {"from_clip": self.from_clip, "weights": self.weights.astype(np.float32)}
+        texts: dict[str, Any] = {"labels": list(self.labels), "layout": list(self.heard.layout)}
+        for name in ("recordings", "stretches"):
+            values, places = np.unique(getattr(self, name), return_inverse=True)
+            texts[name], arrays[name] = values.tolist(), places.astype(np.int32)
+        return arrays, texts
+
+    @classmethod
+    def unpack(cls, arrays: dict[str, NDArray[Any]], texts: dict[str, Any]) -> "Labelled":
+        heard = Heard.blank(Layout(*texts["layout"]), len(arrays["marks"]))
+        for name in heard.records.dtype.names or ():
+            heard.records[name] = 0x88 if name == "low" else arrays[f"heard.{name}"]
+        recordings, stretches = (np.array(texts[name])[arrays[name]] for name in ("recordings", "stretches"))
+        rest = arrays["varied"], arrays["from_clip"], arrays["weights"], np.full(len(heard), -1)
+        return cls(tuple(texts["labels"]), heard, arrays["context"], arrays["marks"], recordings, stretches, *rest)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bioprof_model.arrays import Floats, signed_root
 from bioprof_model.audio import WINDOW_S, profile, salience
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders.base import Encoder
-from bioprof_model.encoders.runtime import Encoded
+from bioprof_model.runtimes.base import Encoded
+from bioprof_model.support.arrays import Floats, signed_root
 
 _SPECIES_KEPT = 64
 """Of the thousands that an encoder may know, those with the highest logits in the window."""

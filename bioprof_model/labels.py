@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 from urllib.parse import unquote
 
-from bioprof_model.files import as_file_name, printable, shortened
+from bioprof_model.support.files import as_file_name, printable, shortened
 
 BACKGROUND, UNKNOWN = "background", "unknown"
 NOT_SPECIES = frozenset(

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, logit
 from bioprof_model.bundle import Bundle
 from bioprof_model.encoders import BirdNET, Encoder, open_encoder
-from bioprof_model.encoders.devices import open_runtime
-from bioprof_model.encoders.runtime import Device, Precision, Runtime
 from bioprof_model.errors import BioprofError, UsageError
+from bioprof_model.runtimes.base import Device, Precision, Runtime
+from bioprof_model.runtimes.devices import open_runtime
 from bioprof_model.species.expected import Expected, Place, Ranges
 from bioprof_model.species.lists import find_species
 from bioprof_model.species.names import Names, read_names
+from bioprof_model.support.arrays import Bools, Floats, logit
 
 UNTRAINED = "birdnet-2.4"
 """Stands for a bundle's id where there is no bundle."""

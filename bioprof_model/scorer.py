@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike
 
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.decode import open_audio
-from bioprof_model.audio.many import windows_of_files
+from bioprof_model.audio.parallel import windows_of_files
 from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
 from bioprof_model.decision import Stretch, Verdict, context_after, decide
-from bioprof_model.encoders.runtime import Device, Precision, Runtime
 from bioprof_model.errors import AudioError, UsageError
 from bioprof_model.heard import Heard
 from bioprof_model.model import Model
-from bioprof_model.overlap import overlapped
+from bioprof_model.runtimes.base import Device, Precision, Runtime
 from bioprof_model.species.expected import Place, parse_place
+from bioprof_model.support.overlap import overlapped
 
 
 class Scorer:

@@ -24,8 +24,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import running
 from bioprof_daemon.review import labels
 from bioprof_daemon.store.database import Database
-from bioprof_model.training.clip import clips_of
-from bioprof_model.training.corpus import read_corpus
+from bioprof_model.training.data.clip import clips_of
+from bioprof_model.training.data.corpus import read_corpus
 from inputs import made_up_clip
 
 ROOT = Path(__file__).parents[1]

@@ -12,13 +12,13 @@ import pytest
 
 from bioprof_model import BioprofError, Bundle, Scorer
 from bioprof_model.encoders import open_encoder
-from bioprof_model.labelled import ABSENT, PRESENT, UNSAID
+from bioprof_model.examples import ABSENT, PRESENT, UNSAID
 from bioprof_model.model import Model
-from bioprof_model.training import labelling
-from bioprof_model.training.annotations import read_table
 from bioprof_model.training.assemble import species_of
-from bioprof_model.training.corpus import read_corpus
-from bioprof_model.training.embedder import Embedder
+from bioprof_model.training.data import labelling
+from bioprof_model.training.data.annotations import read_table
+from bioprof_model.training.data.corpus import read_corpus
+from bioprof_model.training.data.embedder import Embedder
 from support import RATE, calls, clips_in, once, run, table, write
 
 HEADER = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)\tAnnotation\n"

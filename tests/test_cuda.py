@@ -10,11 +10,10 @@ import torch
 from bioprof_model import BioprofError
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
-from bioprof_model.encoders.agreement import agreement
-from bioprof_model.encoders.cuda import CudaRuntime
-from bioprof_model.encoders.devices import open_runtime
-from bioprof_model.encoders.gpu import Gpu
-from bioprof_model.machine import has_cuda
+from bioprof_model.runtimes.base import agreement
+from bioprof_model.runtimes.cuda import CudaRuntime, Gpu
+from bioprof_model.runtimes.devices import open_runtime
+from bioprof_model.support.machine import has_cuda
 from inputs import made_up_clip, random_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from bioprof_model import Bundle
-from bioprof_model.machine import has_cuda
+from bioprof_model.support.machine import has_cuda
 from support import NAME, calls, dated, get, mounted, once, query, run, stored, wait_for, wav_bytes, write
 
 
@@ -136,7 +136,7 @@ def test_a_new_bundle_is_loaded_in_mid_stream_and_a_bad_one_refused(tmp_path, in
 
 
 def test_the_watchdog_is_pinged_until_inference_hangs(tmp_path, inbox, start, bundle):
-    hang = "import time, bioprof_model.encoders.cpu as cpu; cpu.CpuRuntime._hear = lambda *_: time.sleep(999)"
+    hang = "import time, bioprof_model.runtimes.cpu as cpu; cpu.CpuRuntime._hear = lambda *_: time.sleep(999)"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(name := f"\0bioprof-{os.getpid()}")
         systemd.settimeout(60)

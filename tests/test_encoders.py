@@ -17,15 +17,16 @@ from torchaudio.compliance import kaldi
 import baseline
 import running
 from bioprof_model import BioprofError
-from bioprof_model.arrays import unit
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.profile import measure
 from bioprof_model.audio.windows import Window
-from bioprof_model.encoders import _REVISIONS, birdmae, open_encoder, quantise
-from bioprof_model.encoders.agreement import agreement
-from bioprof_model.encoders.cpu_plan import Files, plan
-from bioprof_model.encoders.devices import open_runtime
-from bioprof_model.encoders.openvino_runtime import compile_graph, core
+from bioprof_model.encoders import _REVISIONS, birdmae, open_encoder
+from bioprof_model.encoders.graphs import compile_graph, core
+from bioprof_model.runtimes import quantise
+from bioprof_model.runtimes.base import agreement
+from bioprof_model.runtimes.cpu_plan import Files, plan
+from bioprof_model.runtimes.devices import open_runtime
+from bioprof_model.support.arrays import unit
 from inputs import made_up_clip, random_weights
 from support import RATE, ROOT, calls, free_port, once, run, write
 
@@ -147,8 +148,8 @@ def test_narrow_sums_keep_8_bits_right_without_vnni(tmp_path):
     """The limit on instructions is read once a process. Equal weights make the largest sums."""
     script = """
 import numpy as np
-from bioprof_model.encoders.openvino_runtime import compile_graph, ops, ov
-from bioprof_model.encoders.quantise import quantise
+from bioprof_model.encoders.graphs import compile_graph, ops, ov
+from bioprof_model.runtimes.quantise import quantise
 x = first = ops.parameter([1, 16, 64], np.float32)
 for weight in (np.eye(64), np.ones((64, 64)), np.eye(64)):
     x = ops.add(ops.matmul(x, ops.constant(weight.astype("f")), False, True), np.zeros((1, 1, 64), "f"))

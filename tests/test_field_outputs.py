@@ -11,12 +11,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bioprof_daemon import metrics
+from bioprof_daemon.config.settings import Microphone, Settings, Stream
+from bioprof_daemon.monitoring import metrics
 from bioprof_daemon.outputs.mqtt import Mqtt
-from bioprof_daemon.settings import Microphone, Settings, Stream
-from bioprof_daemon.sources.connection import capture
+from bioprof_daemon.sources.capture import capture
 from bioprof_model import BioprofError, Scorer
-from bioprof_model.machine import why_no_gpu
+from bioprof_model.support.machine import why_no_gpu
 from support import ROOT, answers, calls, free_port, need, once, pcm, query, wait_for, wav_bytes, write
 
 
@@ -155,7 +155,9 @@ def test_a_gpu_that_is_not_used_has_a_reason(tmp_path, inbox, start, bundle, mon
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert why_no_gpu(tmp_path) is None
     (tmp_path / "proc/driver/nvidia").mkdir(parents=True)
-    prelude = f"import pathlib, bioprof_model.machine as m; m.why_no_gpu.__defaults__ = (pathlib.Path('{tmp_path}'),)"
+    prelude = (
+        f"import pathlib, bioprof_model.support.machine as m; m.why_no_gpu.__defaults__ = (pathlib.Path('{tmp_path}'),)"
+    )
     daemon = start("--watch", inbox, "--bundle", bundle, prelude=f"{prelude}; m.has_cuda = lambda: False").ready()
     assert daemon.metric("bioprof_gpu_unused", reason="uvm_not_loaded") == 1
     assert "nvidia-modprobe" in daemon.log

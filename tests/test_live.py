@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.records import Gap, Slice
-from bioprof_daemon.settings import Settings
 from bioprof_daemon.sources import live
-from bioprof_daemon.sources.connection import Block
+from bioprof_daemon.sources.capture import Block
+from bioprof_daemon.sources.inbox import Inbox
 from support import RATE, answers, calls, free_port, get, need, query, run, wait_for, write
 
 

@@ -8,12 +8,11 @@ import pytest
 
 from bioprof_model import AudioError, Scorer
 from bioprof_model.audio.decode import open_audio
-from bioprof_model.audio.decoders import Decoders
+from bioprof_model.audio.parallel import Decoders
 from bioprof_model.encoders import open_encoder
-from bioprof_model.training.cache import EmbeddingCache
-from bioprof_model.training.corpus import read_corpus
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.labelling import altered_copies, windows_of
+from bioprof_model.training.data.corpus import read_corpus
+from bioprof_model.training.data.embedder import Embedder, EmbeddingCache
+from bioprof_model.training.data.labelling import altered_copies, windows_of
 from support import RATE, calls, query, stored, wait_for, write
 
 PRETEND = "import os; os.sched_getaffinity = lambda _: range({})"
@@ -26,7 +25,7 @@ def pretend(monkeypatch):
 
 
 def decoders_of(pid):
-    return [child for child in psutil.Process(pid).children() if "audio.decoders" in " ".join(child.cmdline())]
+    return [child for child in psutil.Process(pid).children() if "audio.parallel" in " ".join(child.cmdline())]
 
 
 def archive(folder):
@@ -110,7 +109,7 @@ def test_the_trainer_embeds_what_it_does_on_a_small_machine(tmp_path, tiny_encod
 
 def test_a_live_station_takes_only_the_cores_that_it_needs(start, bundle, inbox, pretend):
     """Each core that the encoder may use costs memory."""
-    report = "; import bioprof_model.encoders.cpu as cpu; pool = cpu.ThreadPoolExecutor; import sys"
+    report = "; import bioprof_model.runtimes.cpu as cpu; pool = cpu.ThreadPoolExecutor; import sys"
     report += "; cpu.ThreadPoolExecutor = lambda n, name: print(f'{n} workers', file=sys.stderr) or pool(n, name)"
     for flags, workers in ((("--mic", "absent"), 2), (("--mic", "absent", "--watch", inbox), 16)):
         daemon = start("--bundle", bundle, "--device", "cpu", *flags, prelude=PRETEND.format(16) + report).ready()

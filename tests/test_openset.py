@@ -9,10 +9,9 @@ from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 from bioprof_model.openset.cues import PAPER_CUES, CueScorer
-from bioprof_model.openset.fusion import fit_fusion
 from bioprof_model.openset.head import Head, Recipe, gradient, train
 from bioprof_model.openset.metrics import Scored, evaluate
-from bioprof_model.openset.threshold import choose_threshold, class_thresholds
+from bioprof_model.openset.rule import choose_threshold, class_thresholds, fit_fusion
 
 
 def scored(*rows):

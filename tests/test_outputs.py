@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from paho.mqtt.client import CallbackAPIVersion, Client
 
-from bioprof_daemon.enrich.alerts import Alerts
+from bioprof_daemon.analysis.alerts import Alerts
 from bioprof_daemon.store import opening
 from bioprof_daemon.store.database import Database
 from support import BIN, NAME, ROOT, answers, calls, echoes, free_port, get, need, once, query, wait_for, write

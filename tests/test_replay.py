@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioprof_daemon.janitor import Janitor
+from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.review import labels
-from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.janitor import Janitor
 from bioprof_model import Bundle
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
-from bioprof_model.encoders.runtime import Encoded
 from bioprof_model.heard import Heard
+from bioprof_model.runtimes.base import Encoded
 from support import NAME, RATE, ROOT, calls, exported, mounted, once, query, reanalyse, run, stored, write
 
 DECIDED = "id, start, duration_s, kind, nearest, knownness, threshold, bundle"

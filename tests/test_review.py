@@ -7,19 +7,18 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bioprof_daemon.enrich.backgrounds import Backgrounds
-from bioprof_daemon.enrich.clips import Clips
-from bioprof_daemon.enrich.groups import Groups
-from bioprof_daemon.enrich.speech import SpeechDetector
-from bioprof_daemon.health import Health
-from bioprof_daemon.janitor import Janitor
+from bioprof_daemon.analysis.clips import Clips
+from bioprof_daemon.analysis.groups import Backgrounds, Groups
+from bioprof_daemon.analysis.speech import SpeechDetector
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.records import Decided, Event, Recording
 from bioprof_daemon.review import labels
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.review.server import create_app
 from bioprof_daemon.store import opening
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.janitor import Janitor
 from bioprof_daemon.store.spaces import EmbeddingSpace
-from bioprof_daemon.web import create_app
 from bioprof_model import Detection, Scorer, Unknown, Verdict
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.windows import Window

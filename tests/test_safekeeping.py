@@ -10,16 +10,16 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from bioprof_daemon.enrich.groups import Groups
-from bioprof_daemon.health import Health
-from bioprof_daemon.janitor import Janitor
+from bioprof_daemon.analysis.groups import Groups
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.review import labels
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.review.server import create_app
 from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.janitor import Janitor
 from bioprof_daemon.store.spaces import EmbeddingSpace
-from bioprof_daemon.web import create_app
 from bioprof_model import Bundle, Scorer
-from bioprof_model.files import sole_writer
+from bioprof_model.support.files import sole_writer
 from support import NAME, calls, clips_in, dated, echoes, exported, label, once, query, reanalyse, run, stored, write
 
 OWLS = [(8.0 * n, "owl") for n in range(6)]

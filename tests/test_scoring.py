@@ -10,7 +10,7 @@ import pytest
 from bioprof_model import AudioError, BioprofError, Bundle, Scorer
 from bioprof_model.audio import synthetic
 from bioprof_model.bundle import STARTER
-from bioprof_model.files import previous, replacing
+from bioprof_model.support.files import previous, replacing
 from clips import find, load, load_all, score
 from inputs import random_weights
 from support import RATE, calls, write

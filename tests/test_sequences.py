@@ -13,7 +13,7 @@ from collections import Counter
 import pytest
 
 from bioprof_daemon import cli
-from bioprof_daemon.outputs.effort import effort
+from bioprof_daemon.exports.effort import effort
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.selection import Selection
 from support import calls, dated, label, query, write

@@ -3,9 +3,9 @@ import tomllib
 
 import pytest
 
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.config.settings import Settings
 from bioprof_model import UsageError
-from bioprof_model.config import load
+from bioprof_model.support.config import load
 from support import ROOT, run
 
 

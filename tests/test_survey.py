@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.settings import Settings
-from bioprof_daemon.sites import current_sites
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.config.sites import current_sites
+from bioprof_daemon.process.health import Health
+from bioprof_daemon.review.server import create_app
 from bioprof_daemon.sources.timestamps import place_of
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import charts, validation
 from bioprof_daemon.survey.survey import Rows, _spread
-from bioprof_daemon.web import create_app
 from bioprof_model import UsageError
-from bioprof_model.arrays import logit, sigmoid
 from bioprof_model.species.expected import Place
+from bioprof_model.support.arrays import logit, sigmoid
 from clips import find
 from support import RATE, calls, exported, label, need, once, query, run, stored, wait_for, write
 

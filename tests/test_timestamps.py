@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bioprof_daemon.config.settings import zone
 from bioprof_daemon.records import iso
-from bioprof_daemon.settings import zone
 from bioprof_daemon.sources.timestamps import recorder_of, start_of
 from support import calls, once, query, run, write
 

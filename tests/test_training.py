@@ -16,14 +16,17 @@ from bioprof_model import Bundle, Scorer
 from bioprof_model.audio import synthetic
 from bioprof_model.bundle import Coarsest
 from bioprof_model.encoders import open_encoder
-from bioprof_model.labelled import Labelled
+from bioprof_model.examples import Labelled
 from bioprof_model.model import Model
-from bioprof_model.training import assemble, cli, labelling, precision, published
-from bioprof_model.training.clip import Clip
-from bioprof_model.training.corpus import read_corpus
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.folds import Folds
-from bioprof_model.training.labelling import windows_of
+from bioprof_model.training import cli
+from bioprof_model.training.data import labelling
+from bioprof_model.training.data.clip import Clip
+from bioprof_model.training.data.corpus import read_corpus
+from bioprof_model.training.data.embedder import Embedder
+from bioprof_model.training.data.labelling import windows_of
+from bioprof_model.training.methods import assemble, precision
+from bioprof_model.training.methods.folds import Folds
+from bioprof_model.training.reports import published
 from inputs import made_up_clip
 from support import RATE, calls, clips_in, run, table, write
 

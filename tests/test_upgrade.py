@@ -15,11 +15,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bioprof_daemon.health import Health
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.review import labels
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.review.server import create_app
 from bioprof_daemon.store.database import Database
-from bioprof_daemon.web import create_app
 from bioprof_model import Bundle
 from support import NAME, RATE, ROOT, calls, echoes, exported, once, query, reanalyse, run, write
 

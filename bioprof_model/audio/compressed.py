@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
 from bioprof_model.errors import AudioError
+from bioprof_model.support.arrays import Floats
 
 _MAX_LOST_S = 60
 _TAGS = {

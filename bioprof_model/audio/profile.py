@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, Tensor, namespace, on_device_of, pick, sort
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.audio.salience import salience
+from bioprof_model.support.arrays import Bools, Floats, Tensor, namespace, on_device_of, pick, sort
 
 VERSION = 2
 LEVEL, CONTRAST, PROMINENCE, FLUTTER, PITCH, BREADTH, SUSTAIN, SPREAD = range(SIZE := 8)

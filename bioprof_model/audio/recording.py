@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Samples
 from bioprof_model.audio import MAX_CHANNELS, MAX_DURATION_S, MAX_RATE, MIN_RATE
 from bioprof_model.errors import AudioError
+from bioprof_model.support.arrays import Floats, Samples
 
 BLOCK_SAMPLES = 1 << 20
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 import soxr
 
-from bioprof_model.arrays import Floats, Tensor, namespace, on_device_of
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, spectra
+from bioprof_model.support.arrays import Floats, Tensor, namespace, on_device_of
 
 _REACH = 110
 """How far the filter reaches to each side, in samples at the lower of the two rates."""

@@ -6,8 +6,8 @@ and than other pitches at the same time. Wind, rain and hum are not: they raise 
 
 import numpy as np
 
-from bioprof_model.arrays import Tensor, namespace, on_device_of, pick, sort
 from bioprof_model.audio import WINDOW_S
+from bioprof_model.support.arrays import Tensor, namespace, on_device_of, pick, sort
 
 STEP_S = 0.5
 STEPS = round(WINDOW_S / STEP_S)

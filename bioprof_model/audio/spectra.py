@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Tensor, namespace
 from bioprof_model.audio import SAMPLE_RATE
+from bioprof_model.support.arrays import Floats, Tensor, namespace
 
 FRAME = SAMPLE_RATE * 25 // 1000
 HOP = SAMPLE_RATE * 10 // 1000

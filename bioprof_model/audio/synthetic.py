@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES
+from bioprof_model.support.arrays import Floats
 
 _TIME_S = np.arange(WINDOW_SAMPLES) / SAMPLE_RATE
 HZ = np.fft.rfftfreq(WINDOW_SAMPLES, 1 / SAMPLE_RATE)

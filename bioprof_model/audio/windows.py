@@ -13,9 +13,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 import soxr
 
-from bioprof_model.arrays import Floats, Samples, Tensor, namespace
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES
 from bioprof_model.errors import AudioError, UsageError
+from bioprof_model.support.arrays import Floats, Samples, Tensor, namespace
 
 Channel: TypeAlias = Literal["mix", "each"] | int
 """Average the channels, take each by itself, or take one, counted from 1."""

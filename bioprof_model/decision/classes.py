@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, unit
 from bioprof_model.audio import profile, salience
 from bioprof_model.bundle import Bundle
 from bioprof_model.decision.species import own_logits
@@ -15,6 +14,7 @@ from bioprof_model.labels import BACKGROUND
 from bioprof_model.openset.detectors import Calibration, Detectors
 from bioprof_model.openset.gate import Gate
 from bioprof_model.openset.rule import Rule
+from bioprof_model.support.arrays import Bools, Floats, unit
 
 _CONFIDENT_PERCENTILE, _STEADY_PERCENTILE = 20, 50
 """Of the held-out clips' knownness. Hiss sounds much like rain to a head that never met it, so rain has to be surer."""

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, sigmoid
 from bioprof_model.audio import profile
 from bioprof_model.decision.classes import Classes, judge_classes
 from bioprof_model.decision.species import (
@@ -23,6 +22,7 @@ from bioprof_model.heard import Heard
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
+from bioprof_model.support.arrays import Bools, Floats, sigmoid
 
 VERSION = 2
 """Raise it when a change here alters any decision, so that `bioprof reanalyse` decides again."""

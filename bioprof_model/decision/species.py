@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, Ints, logit, sigmoid, times
 from bioprof_model.audio import profile, salience
 from bioprof_model.decision.views import Claim
 from bioprof_model.encoders import Encoder
@@ -16,6 +15,7 @@ from bioprof_model.heard import Heard
 from bioprof_model.model import Model
 from bioprof_model.species.expected import LEAST, TYPICAL, Expected
 from bioprof_model.species.names import Names
+from bioprof_model.support.arrays import Bools, Floats, Ints, logit, sigmoid, times
 
 CONTEXT_S = 120
 _SURE = 0.5

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from bioprof_model.arrays import Floats
+from bioprof_model.support.arrays import Floats
 
 Kind: TypeAlias = Literal["known", "unknown", "background"]
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats
 from bioprof_model.audio import WINDOW_S, profile
 from bioprof_model.audio.salience import CALLING, SIGNAL, STEP_S, STEPS
 from bioprof_model.heard import Heard
+from bioprof_model.support.arrays import Bools, Floats
 
 _ENOUGH_S = 1.5
 _STEP_STARTS_S = STEP_S * np.arange(STEPS)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Tensor
 from bioprof_model.encoders.weights import sha256
+from bioprof_model.support.arrays import Floats, Tensor
 
 if TYPE_CHECKING:
     import torch
@@ -48,7 +48,7 @@ class Encoder(ABC):
 
     def graph(self, example: Floats) -> Any:
         """The network as an OpenVINO model, for features shaped like `example`."""
-        from bioprof_model.encoders.openvino_runtime import from_torch
+        from bioprof_model.encoders.graphs import from_torch
 
         return from_torch(self.network(), example)
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bioprof_model.arrays import Tensor, namespace, on_device_of
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.birdmae_shape import IMAGE_FRAMES, MEL_BINS
+from bioprof_model.support.arrays import Tensor, namespace, on_device_of
 
 if TYPE_CHECKING:
     import torch

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import soxr
 
-from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.errors import BioprofError
+from bioprof_model.support.arrays import Floats
 
 RATE = 48_000
 _VIEW_SAMPLES = 3 * RATE
@@ -83,7 +83,7 @@ class BirdNET(Encoder):
 
     def graph(self, example: Floats) -> Any:
         """Each view's output is its embedding, then every species' peak logit, then every species' plain one."""
-        from bioprof_model.encoders.openvino_runtime import ops, ov
+        from bioprof_model.encoders.graphs import ops, ov
 
         network, (weight, bias) = self._convolutions(example), self.classifier
         steps = ops.reshape(network.get_results()[0].input_value(0), [len(example), _STEPS, _DIMENSIONS], False)
@@ -108,7 +108,7 @@ class BirdNET(Encoder):
     def _convolutions(self, example: Floats) -> Any:
         import flatbuffers
 
-        from bioprof_model.encoders.openvino_runtime import from_tflite
+        from bioprof_model.encoders.graphs import from_tflite
 
         model, ends = self._read(), self._parts.ends
         graph = model.subgraphs[0]

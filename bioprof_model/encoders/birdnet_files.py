@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import cache_dir, replacing
+from bioprof_model.support.files import cache_dir, replacing
 
 TERMS = (
     "BirdNET v2.4 is by the Cornell Lab of Ornithology and Chemnitz University of Technology, under CC BY-NC-SA 4.0: "

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import cache_dir, replacing
+from bioprof_model.support.files import cache_dir, replacing
 
 FILES = ("config.json", "model.safetensors")
 

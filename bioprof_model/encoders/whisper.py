@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Tensor, namespace, on_device_of
 from bioprof_model.audio import SAMPLE_RATE, spectra
 from bioprof_model.encoders.base import Encoder
+from bioprof_model.support.arrays import Floats, Tensor, namespace, on_device_of
 
 if TYPE_CHECKING:
     import torch

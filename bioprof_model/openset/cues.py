@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Ints, logsumexp, signed_root, unit
 from bioprof_model.openset.head import Head, class_means, squared_distances
+from bioprof_model.support.arrays import Floats, Ints, logsumexp, signed_root, unit
 
 PAPER_CUES = ("mls", "energy", "msp", "margin", "proto_distance")
 GEOMETRY_CUES = ("mahalanobis", "relative_mahalanobis", "class_cosine", "neighbours", "neighbour_gap")

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, Ints, times, unit
 from bioprof_model.openset.cues import Space
+from bioprof_model.support.arrays import Bools, Floats, Ints, times, unit
 
 CLASS_CUES = ("own_logit", "correction", "neighbours", "neighbour_gap", "sphere", "unlike_rejected")
 NOVELTY_CUES = ("outlier_detector", "unfamiliar", "outlier_gap", "outside_spheres")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, unit
 from bioprof_model.audio import profile
 from bioprof_model.openset.logistic import Evidence, fit_logistic
+from bioprof_model.support.arrays import Bools, Floats, unit
 
 _EMBEDDING_WEIGHT, _PROFILE_UNIT_DB, _PENALTY = 3.0, 6.0, 0.003
 _PRIOR_ODDS = 4

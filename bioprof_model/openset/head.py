@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bioprof_model.arrays import Floats, Ints, logsumexp
+from bioprof_model.support.arrays import Floats, Ints, logsumexp
 
 BATCH = 16
 _DROPOUT, _SMOOTHING, _DECAY = 0.2, 0.1, 0.01

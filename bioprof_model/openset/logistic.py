@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, sigmoid
+from bioprof_model.support.arrays import Bools, Floats, sigmoid
 
 _SHARPNESS = 2.0
 """Of the soft maximum over views."""

@@ -7,7 +7,7 @@ from math import comb
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, Ints
+from bioprof_model.support.arrays import Bools, Floats, Ints
 
 METRICS = (
     "ACC_k",

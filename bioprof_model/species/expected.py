@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
 from bioprof_model.encoders.birdnet_files import range_model
 from bioprof_model.errors import BioprofError
 from bioprof_model.species.lists import read_species
 from bioprof_model.species.names import COUNT, Names
+from bioprof_model.support.arrays import Floats
 
 TYPICAL = 0.5
 """The likelihood that neither raises nor lowers a score. Every species of a list has it."""

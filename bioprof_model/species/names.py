@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bioprof_model.arrays import Bools
 from bioprof_model.encoders import BirdNET
 from bioprof_model.encoders.birdnet_files import label_files
 from bioprof_model.errors import BioprofError, UsageError
+from bioprof_model.support.arrays import Bools
 
 COUNT = BirdNET.species
 NOISES = (

@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from bioprof_model.arrays import Floats
 from bioprof_model.bundle import Bundle
 from bioprof_model.errors import BioprofError
-from bioprof_model.labelled import MADE_UP, Labelled
+from bioprof_model.examples import MADE_UP, Labelled
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import Model
 from bioprof_model.openset.gate import Gate
 from bioprof_model.openset.metrics import Scored
+from bioprof_model.support.arrays import Floats
 from bioprof_model.training import SEED
-from bioprof_model.training.clip import Clip
-from bioprof_model.training.corpus import LabelledFile
-from bioprof_model.training.decided import decided
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.folds import Folds
-from bioprof_model.training.paper import PaperFit
-from bioprof_model.training.precision import check_precisions
-from bioprof_model.training.robust import MIN_WINDOWS, Fit, fit_robust
+from bioprof_model.training.data.clip import Clip
+from bioprof_model.training.data.corpus import LabelledFile
+from bioprof_model.training.data.embedder import Embedder
+from bioprof_model.training.methods.folds import Folds
+from bioprof_model.training.methods.paper import PaperFit
+from bioprof_model.training.methods.precision import check_precisions
+from bioprof_model.training.methods.robust import MIN_WINDOWS, Fit, fit_robust
+from bioprof_model.training.reports.decided import decided
 
 _CHECKED_WINDOWS = 2000
 

@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from bioprof_model.config import shared_settings
+    from bioprof_model.support.config import shared_settings
     from bioprof_model.training.run import evaluate, train
 
     if options.bundle and not options.eval_only:

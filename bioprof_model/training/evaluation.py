@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from bioprof_model.encoders.runtime import Device
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import printable
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import Model
+from bioprof_model.runtimes.base import Device
 from bioprof_model.species.expected import Expected
+from bioprof_model.support.files import printable
 from bioprof_model.training.assemble import respelt
-from bioprof_model.training.corpus import Corpus
-from bioprof_model.training.decided import decided_by_file
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.labelling import windows_of
-from bioprof_model.training.report_page import write_page
-from bioprof_model.training.reports import write_scores
-from bioprof_model.training.scores import Scores
+from bioprof_model.training.data.corpus import Corpus
+from bioprof_model.training.data.embedder import Embedder
+from bioprof_model.training.data.labelling import windows_of
+from bioprof_model.training.reports.decided import decided_by_file
+from bioprof_model.training.reports.page import write_page
+from bioprof_model.training.reports.scores import Scores
+from bioprof_model.training.reports.tables import write_scores
 
 
 def evaluate(

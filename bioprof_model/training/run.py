@@ -14,25 +14,26 @@ import numpy as np
 from bioprof_model.bundle import ARRAYS, MANIFEST, Bundle
 from bioprof_model.encoders import open_encoder
 from bioprof_model.errors import BioprofError, UsageError
-from bioprof_model.examples import Examples
-from bioprof_model.files import printable, replacing
-from bioprof_model.labelled import Labelled
+from bioprof_model.examples import Examples, Labelled
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import Model
 from bioprof_model.openset.rule import Rule
-from bioprof_model.training import assemble, labelling, published
-from bioprof_model.training.ablations import write_ablations
-from bioprof_model.training.clip import Clip, as_seen_by, clips_of
-from bioprof_model.training.corpus import LabelledFile, read_corpus
-from bioprof_model.training.decided import Decisions, decided, decided_held_out
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.paper import PaperFit, examples_of, fit_paper, paper_shortfall
-from bioprof_model.training.precision import activation_ranges
-from bioprof_model.training.report_page import write_page
-from bioprof_model.training.reports import manifest_of_clips, manifest_of_files, write_reports, write_scores
-from bioprof_model.training.results import SERVED, Results
-from bioprof_model.training.robust import MIN_WINDOWS, gate_of, has_enough_outliers
-from bioprof_model.training.scores import Scores
+from bioprof_model.support.files import printable, replacing
+from bioprof_model.training import assemble
+from bioprof_model.training.data import labelling
+from bioprof_model.training.data.clip import Clip, as_seen_by, clips_of
+from bioprof_model.training.data.corpus import LabelledFile, read_corpus
+from bioprof_model.training.data.embedder import Embedder
+from bioprof_model.training.methods.paper import PaperFit, examples_of, fit_paper, paper_shortfall
+from bioprof_model.training.methods.precision import activation_ranges
+from bioprof_model.training.methods.robust import MIN_WINDOWS, gate_of, has_enough_outliers
+from bioprof_model.training.reports import published
+from bioprof_model.training.reports.decided import Decisions, decided, decided_held_out
+from bioprof_model.training.reports.page import write_page
+from bioprof_model.training.reports.published import write_ablations
+from bioprof_model.training.reports.results import SERVED, Results
+from bioprof_model.training.reports.scores import Scores
+from bioprof_model.training.reports.tables import manifest_of_clips, manifest_of_files, write_reports, write_scores
 
 log = logging.getLogger(__name__)
 

@@ -6,27 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from bioprof_model.arrays import Bools, Floats, logit
 from bioprof_model.audio import SAMPLE_RATE, salience
 from bioprof_model.audio.windows import Window
 from bioprof_model.bundle import Bundle
 from bioprof_model.decision.species import classifier_of, context_logits, own_logits, with_range
 from bioprof_model.encoders import Encoder
-from bioprof_model.encoders.runtime import Encoded
 from bioprof_model.errors import BioprofError
-from bioprof_model.examples import Examples
+from bioprof_model.examples import ABSENT, MADE_UP, PRESENT, UNSAID, Examples, Labelled
 from bioprof_model.heard import Heard
-from bioprof_model.labelled import ABSENT, MADE_UP, PRESENT, UNSAID, Labelled
 from bioprof_model.labels import BACKGROUND, UNKNOWN
 from bioprof_model.model import MIN_SCORE, Model
 from bioprof_model.openset.cues import Space
+from bioprof_model.runtimes.base import Encoded
 from bioprof_model.species.expected import Expected
-from bioprof_model.training import SEED, assemble, labelling
-from bioprof_model.training.clip import Clip
-from bioprof_model.training.corpus import MIN_RECORDINGS, LabelledFile
-from bioprof_model.training.decided import Decisions, decided_by_file, decided_held_out
-from bioprof_model.training.embedder import Embedder
-from bioprof_model.training.robust import MIN_WINDOWS, has_enough_outliers
+from bioprof_model.support.arrays import Bools, Floats, logit
+from bioprof_model.training import SEED, assemble
+from bioprof_model.training.data import labelling
+from bioprof_model.training.data.clip import Clip
+from bioprof_model.training.data.corpus import MIN_RECORDINGS, LabelledFile
+from bioprof_model.training.data.embedder import Embedder
+from bioprof_model.training.methods.robust import MIN_WINDOWS, has_enough_outliers
+from bioprof_model.training.reports.decided import Decisions, decided_by_file, decided_held_out
 
 _COPIES = 4
 _HARM_SHARE, _HARM_WINDOWS = 0.25, 4

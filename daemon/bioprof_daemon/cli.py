@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from bioprof_model.errors import UsageError, exit_status
 
 if TYPE_CHECKING:
-    from bioprof_daemon.settings import Settings
+    from bioprof_daemon.config.settings import Settings
 
 # The flags that are settings. Each defaults to None, which leaves the setting to the environment or the file.
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -70,9 +70,9 @@ def _add_settings(parser: argparse.ArgumentParser, *names: str) -> Callable[...,
 
 
 def _settings(options: argparse.Namespace) -> "Settings":
-    from bioprof_daemon import logs
-    from bioprof_daemon.settings import Settings
-    from bioprof_model.config import load
+    from bioprof_daemon.config.settings import Settings
+    from bioprof_daemon.process import logs
+    from bioprof_model.support.config import load
 
     logs.configure()
     flags = {name: value for name in _FLAGS if (value := getattr(options, name, None)) is not None}
@@ -84,7 +84,7 @@ def _settings(options: argparse.Namespace) -> "Settings":
 
 
 def _text(argument: str) -> str:
-    from bioprof_model.files import printable
+    from bioprof_model.support.files import printable
 
     return printable(argument)
 

@@ -7,26 +7,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.janitor import Janitor
-from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.analysis.pipeline import Pipeline, Serves
+from bioprof_daemon.analysis.writer import Writer
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.config.sites import current_sites
+from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.outputs.wiring import open_outputs
-from bioprof_daemon.pipeline import Pipeline, Serves
-from bioprof_daemon.settings import Settings
-from bioprof_daemon.sites import current_sites
-from bioprof_daemon.sources.cutting import Cutter
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.sources.directory import Directory
+from bioprof_daemon.sources.inbox import Inbox
 from bioprof_daemon.sources.placing import correct_stored, source_zones
-from bioprof_daemon.sources.reader import Reader
+from bioprof_daemon.sources.reader import Cutter, FileVisit, Reader
 from bioprof_daemon.sources.schedule import Schedule
-from bioprof_daemon.sources.visit import FileVisit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room, waiting_for_room
+from bioprof_daemon.store.janitor import Janitor
 from bioprof_daemon.store.opening import prepare
-from bioprof_daemon.writer import Writer
 from bioprof_model.errors import BioprofError
 
 _TICK_S, _LAST_BATCHES_S = 0.05, 20

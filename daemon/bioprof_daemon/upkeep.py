@@ -4,11 +4,11 @@ from contextlib import nullcontext
 
 import structlog
 
-from bioprof_daemon.bundles import current_model
-from bioprof_daemon.replay import replay_if_asked
-from bioprof_daemon.serving import Serving
-from bioprof_daemon.settings import Settings
-from bioprof_daemon.sites import current_sites
+from bioprof_daemon.analysis.model_choice import current_model
+from bioprof_daemon.analysis.replay import replay_if_asked
+from bioprof_daemon.analysis.serving import Serving
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.config.sites import current_sites
 from bioprof_daemon.sources.placing import correct_stored, source_zones
 from bioprof_daemon.station import Station
 from bioprof_daemon.store.database import Database

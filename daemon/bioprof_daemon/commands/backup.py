@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.store.backup import back_up
 from bioprof_daemon.store.opening import existing
 from bioprof_model.errors import UsageError

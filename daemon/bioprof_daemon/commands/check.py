@@ -13,27 +13,26 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from bioprof_daemon import tls
-from bioprof_daemon.bundles import base_folder, current_model
-from bioprof_daemon.metrics import STATES
+from bioprof_daemon.analysis.model_choice import base_folder, current_model
+from bioprof_daemon.config.settings import Folder, Microphone, Settings, Stream
+from bioprof_daemon.monitoring.metrics import STATES
 from bioprof_daemon.outputs.mqtt import broker_address
-from bioprof_daemon.settings import Folder, Microphone, Settings, Stream
-from bioprof_daemon.sources.connection import capture, microphone_names
+from bioprof_daemon.process import tls
+from bioprof_daemon.process.terminal import harmless
+from bioprof_daemon.review.server import listen
+from bioprof_daemon.sources.capture import capture, microphone_names
 from bioprof_daemon.sources.live import signal_state
 from bioprof_daemon.store import status
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.opening import existing
-from bioprof_daemon.terminal import harmless
-from bioprof_daemon.web import listen
 from bioprof_model.audio import SAMPLE_RATE, synthetic
 from bioprof_model.audio.windows import Window, cut
 from bioprof_model.bundle import STARTER
-from bioprof_model.encoders.agreement import probe
-from bioprof_model.encoders.runtime import Runtime
 from bioprof_model.errors import BioprofError
-from bioprof_model.machine import GPU_PROBLEMS, has_cuda, why_no_gpu
 from bioprof_model.model import Model
+from bioprof_model.runtimes.base import Runtime, probe
 from bioprof_model.scorer import hear
+from bioprof_model.support.machine import GPU_PROBLEMS, has_cuda, why_no_gpu
 
 _LISTEN_S, _TIMING_S = 1, 2
 _HEADROOM = 0.7

@@ -6,15 +6,16 @@ from contextlib import ExitStack
 
 import structlog
 
-from bioprof_daemon import systemd, upkeep
-from bioprof_daemon.serving import Serving
-from bioprof_daemon.settings import Microphone, Settings, Stream
+from bioprof_daemon import upkeep
+from bioprof_daemon.analysis.serving import Serving
+from bioprof_daemon.config.settings import Microphone, Settings, Stream
+from bioprof_daemon.process import systemd
+from bioprof_daemon.review.server import listen, serve
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.live import Live
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.disk_full import if_room
-from bioprof_daemon.web import listen, serve
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import UsageError
 

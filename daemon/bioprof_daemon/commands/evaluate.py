@@ -5,18 +5,18 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from bioprof_daemon.bundles import as_served, base_bundle, current_model, expected_in, model_with
+from bioprof_daemon.analysis.model_choice import as_served, base_bundle, current_model, expected_in, model_with
+from bioprof_daemon.config.settings import Settings, zone
+from bioprof_daemon.process.terminal import harmless
 from bioprof_daemon.records import Recording
-from bioprof_daemon.settings import Settings, zone
 from bioprof_daemon.sources.timestamps import start_of
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.opening import existing
-from bioprof_daemon.terminal import harmless
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.errors import AudioError, BioprofError, UsageError
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
-from bioprof_model.training.corpus import read_corpus
+from bioprof_model.training.data.corpus import read_corpus
 from bioprof_model.training.evaluation import evaluate, write_evaluation
 
 

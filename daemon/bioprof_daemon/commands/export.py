@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from bioprof_daemon.bundles import as_served, base_bundle
-from bioprof_daemon.outputs import effort, exports
-from bioprof_daemon.outputs.bouts import Row, bouts, exported
-from bioprof_daemon.settings import Settings, zone
-from bioprof_daemon.sites import current_sites
+from bioprof_daemon.analysis.model_choice import as_served, base_bundle
+from bioprof_daemon.config.settings import Settings, zone
+from bioprof_daemon.config.sites import current_sites
+from bioprof_daemon.exports import effort, formats
+from bioprof_daemon.exports.rows import Row, bouts, exported
 from bioprof_daemon.store import journal
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.opening import existing
@@ -28,15 +28,15 @@ from bioprof_daemon.survey.survey import Filter, Survey, knownness_from
 from bioprof_daemon.upkeep import catch_up
 from bioprof_model.audio import SUFFIXES
 from bioprof_model.errors import UsageError
-from bioprof_model.files import replacing
 from bioprof_model.labels import BACKGROUND, UNKNOWN, label_folder
-from bioprof_model.tables import counted, write_csv
+from bioprof_model.support.files import replacing
+from bioprof_model.support.tables import counted, write_csv
 
 _ANNOTATIONS = {
-    "raven": (exports.to_raven, "BioPROF.selections.txt"),
-    "audacity": (exports.to_audacity, "BioPROF.labels.txt"),
-    "birdnet": (exports.to_birdnet, "BirdNET.selection.table.txt"),
-    "birdnet-csv": (exports.to_birdnet_csv, "BirdNET.results.csv"),
+    "raven": (formats.to_raven, "BioPROF.selections.txt"),
+    "audacity": (formats.to_audacity, "BioPROF.labels.txt"),
+    "birdnet": (formats.to_birdnet, "BirdNET.selection.table.txt"),
+    "birdnet-csv": (formats.to_birdnet_csv, "BirdNET.results.csv"),
 }
 _FINDINGS = ("birdnet", "birdnet-csv", "darwin-core")
 """Formats that have no place for an unknown sound or a rejection."""
@@ -86,17 +86,17 @@ def _export(db: Database, settings: Settings, options: Namespace) -> None:
             raise UsageError("effort is a CSV or Parquet table of all listening; leave out --label and --bouts")
         rows, columns = effort.effort(db, selection), effort.COLUMNS
     else:
-        rows, columns = map(exported, selection.events(db, kind in _ANNOTATIONS)), exports.EVENT_COLUMNS
+        rows, columns = map(exported, selection.events(db, kind in _ANNOTATIONS)), formats.EVENT_COLUMNS
         if kind in _FINDINGS:
             rows = (row for row in rows if row["event"] == "detection" and row["review"] != "dropped" and row["site"])
         rows = bouts(rows, kind in _ANNOTATIONS) if options.bouts else rows
     if kind == "parquet":
         with replacing(out) as draft:
-            exports.to_parquet(rows, columns, draft)
+            formats.to_parquet(rows, columns, draft)
     elif kind == "darwin-core":
-        _write(out, lambda file: exports.to_darwin_core(rows, file))
+        _write(out, lambda file: formats.to_darwin_core(rows, file))
     elif kind not in _ANNOTATIONS:
-        _write(out, lambda file: exports.to_csv(rows, columns, file))
+        _write(out, lambda file: formats.to_csv(rows, columns, file))
     elif out and (out.is_dir() or not out.suffix):
         _write_each(out, rows, *_ANNOTATIONS[kind])
     else:
@@ -148,7 +148,7 @@ def _least(options: Namespace) -> float:
 def _export_clips(db: Database, settings: Settings, out: Path) -> None:
     """The command that it prints uses the station's encoder, and leaves the station's bundle alone."""
     from bioprof_daemon.review.labels import export_clips
-    from bioprof_model.training.robust import MIN_WINDOWS
+    from bioprof_model.training.methods.robust import MIN_WINDOWS
 
     print(f"{export_clips(db, out)} labelled clips are in {out}. A class needs {MIN_WINDOWS}, unless BirdNET has it.")
     served = as_served(settings, db)
@@ -200,8 +200,8 @@ def _write(out: Path | None, write: Callable[[TextIO], None]) -> None:
 
 def _write_each(folder: Path, rows: Iterable[Row], write: Callable[[Iterable[Row], TextIO], None], suffix: str) -> None:
     taken: set[Path] = set()
-    for first, events in exports.by_recording(rows):
-        path = exports.table_path(folder, first, suffix, taken)
+    for first, events in formats.by_recording(rows):
+        path = formats.table_path(folder, first, suffix, taken)
         if path.exists():
             raise UsageError(f"{path} exists, and may have been edited; give --out a new folder")
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,12 +7,12 @@ from contextlib import closing
 import structlog
 
 from bioprof_daemon import upkeep
-from bioprof_daemon.bundles import current_model
-from bioprof_daemon.cluster import Cluster
-from bioprof_daemon.serving import Serving, announce
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.analysis.cluster import Cluster
+from bioprof_daemon.analysis.model_choice import current_model
+from bioprof_daemon.analysis.serving import Serving, announce
+from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.sources.directory import Directory
-from bioprof_daemon.sources.visit import FileVisit
+from bioprof_daemon.sources.reader import FileVisit
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.disk_full import if_room

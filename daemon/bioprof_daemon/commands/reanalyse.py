@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 import structlog
 
-from bioprof_daemon.bundles import as_served, current_model, expected_in, fingerprint
+from bioprof_daemon.analysis.model_choice import as_served, current_model, expected_in, fingerprint
+from bioprof_daemon.analysis.replay import Replay, batches
+from bioprof_daemon.config.settings import Folder, Settings
 from bioprof_daemon.records import Recording, short_hash
-from bioprof_daemon.replay import Replay, batches
-from bioprof_daemon.settings import Folder, Settings
 from bioprof_daemon.sources.placing import correct_stored
-from bioprof_daemon.sources.visit import FileVisit
+from bioprof_daemon.sources.reader import FileVisit
 from bioprof_daemon.station import Station
 from bioprof_daemon.store import events, heard, recordings, selection
 from bioprof_daemon.store.database import Database

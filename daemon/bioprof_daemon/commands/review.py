@@ -5,18 +5,18 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-from bioprof_daemon.bundles import as_served
-from bioprof_daemon.health import Health
+from bioprof_daemon.analysis.model_choice import as_served
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.terminal import harmless
 from bioprof_daemon.review import lessons
-from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.opening import existing
-from bioprof_daemon.terminal import harmless
 from bioprof_daemon.upkeep import catch_up
 from bioprof_model.errors import BioprofError
 
 
 def review(settings: Settings, _options: Namespace) -> None:
-    from bioprof_daemon.web import listen, serve
+    from bioprof_daemon.review.server import listen, serve
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with existing(settings.state_dir) as db, listen(settings) as listener, suppress(KeyboardInterrupt):

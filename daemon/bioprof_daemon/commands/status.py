@@ -3,11 +3,11 @@
 import json
 from argparse import Namespace
 
-from bioprof_daemon.bundles import as_served
-from bioprof_daemon.settings import Settings
+from bioprof_daemon.analysis.model_choice import as_served
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.process.terminal import harmless, readable
 from bioprof_daemon.store import events, status
 from bioprof_daemon.store.opening import existing
-from bioprof_daemon.terminal import harmless, readable
 
 
 def run(settings: Settings, options: Namespace) -> None:

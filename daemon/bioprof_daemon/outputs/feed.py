@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.store import feeds
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room

@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from bioprof_daemon import tls
+from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.outputs.feed import UndeliveredError
+from bioprof_daemon.process import tls
 from bioprof_daemon.records import short_hash
-from bioprof_daemon.settings import Settings
 from bioprof_daemon.store.alerts import describe
 from bioprof_daemon.store.events import public
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from bioprof_daemon.outputs.feed import UndeliveredError
+from bioprof_daemon.process.terminal import readable
 from bioprof_daemon.store.events import public
-from bioprof_daemon.terminal import readable
 
 
 class Printer:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from datetime import datetime, timedelta
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.config.settings import Settings, zone
+from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.outputs.feed import Deliver, Feed
 from bioprof_daemon.outputs.stdout import Printer
-from bioprof_daemon.settings import Settings, zone
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.store import events
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room

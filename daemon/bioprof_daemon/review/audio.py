@@ -10,19 +10,18 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from bioprof_daemon.enrich.speech import SpeechDetector, names_speech
+from bioprof_daemon.analysis.speech import SpeechDetector, names_speech
+from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.records import Recording
-from bioprof_daemon.settings import Settings
-from bioprof_daemon.sources.fingerprints import open_audio_bytes
-from bioprof_daemon.sources.identity import signature
+from bioprof_daemon.sources.identity import open_audio_bytes, signature
 from bioprof_daemon.store import events, recordings
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
-from bioprof_model.arrays import Floats
 from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, spectra
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.windows import cut_by_time, resume_frame
 from bioprof_model.errors import AudioError, BioprofError
+from bioprof_model.support.arrays import Floats
 
 _FRAME, _HOP, _TOP_HZ, _RANGE_DB = 512, 384, 12_000, 48
 _STOPS = np.array([(16, 22, 32), (36, 62, 94), (32, 133, 128), (156, 204, 101), (255, 247, 196)])

@@ -19,7 +19,7 @@ from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.labels import Action, Word
 from bioprof_model.errors import BioprofError
 from bioprof_model.labels import LABEL_FILE, UNKNOWN, folder_label, label_folder, tidy_label
-from bioprof_model.tables import counted
+from bioprof_model.support.tables import counted
 
 MAX_LABEL, MAX_CLIPS = 80, 1000
 

@@ -3,6 +3,9 @@
 import math
 import shutil
 import sqlite3
+import subprocess
+import sys
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,23 +13,23 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bioprof_daemon.bundles import base_bundle, expected_in, model_with
+from bioprof_daemon.analysis.model_choice import base_bundle, expected_in, model_with
+from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.records import Recording
 from bioprof_daemon.review.labels import sound_clips
-from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import heard, labels, lessons, recordings
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import replacing
 from bioprof_model.heard import Heard
 from bioprof_model.labels import UNKNOWN
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
-from bioprof_model.training.corpus import LabelledFile, Mark
-from bioprof_model.training.embedder import Embedder
+from bioprof_model.support.files import replacing
+from bioprof_model.training.data.corpus import LabelledFile, Mark
+from bioprof_model.training.data.embedder import Embedder
 from bioprof_model.training.teach import harm, teach
 
 HARMFUL = "the lesson isn't served, because it harms"
@@ -127,3 +130,41 @@ def _window_of(db: Database, recording: Recording, label: sqlite3.Row, space: Em
     number = min(int((label["at_s"] + 0.01) // recording.hop_s), recording.next_window - 1)
     found = heard.between(db, recording.key, number, number + 1, space)
     return found and found[found.records["channel"] == label["channel"]]
+
+
+class Teacher:
+    """Runs `bioprof teach` in a process of its own and at low priority, so that analysis goes on."""
+
+    def __init__(self, settings: Settings, db: Database) -> None:
+        self._settings, self._db, self._lock = settings, db, threading.Lock()
+        self._failure: tuple[object, str] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._lock.locked()
+
+    @property
+    def error(self) -> str | None:
+        """Of the last lesson, for as long as the labels and lessons are those that it met."""
+        return self._failure[1] if self._failure and self._failure[0] == self._state() else None
+
+    def start(self, *flags: str) -> None:
+        if not self._lock.acquire(blocking=False):
+            raise BioprofError("a lesson is already running; wait for it")
+        self._failure = None
+        threading.Thread(target=self._run, args=(self._state(), flags), daemon=True).start()
+
+    def _state(self) -> object:
+        return labels.revision(self._db), lessons.state(self._db)
+
+    def _run(self, state: object, asked: tuple[str, ...]) -> None:
+        given = {name: getattr(self._settings, name) for name in ("state_dir", "bundle", "encoder", "device")}
+        flags = [*asked, *(f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value)]
+        try:
+            command = ["nice", sys.executable, "-P", "-m", "bioprof_daemon.cli", "teach", "--config=/dev/null", *flags]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+            if result.returncode:
+                last_line = (result.stderr.splitlines() or ["teaching was killed"])[-1]
+                self._failure = state, last_line.rpartition("bioprof: ")[2]
+        finally:
+            self._lock.release()

@@ -10,11 +10,11 @@ from typing import Any
 
 import flask
 
-from bioprof_daemon.health import Health
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.review import audio, labels, lessons, views
+from bioprof_daemon.review.lessons import Teacher
 from bioprof_daemon.review.search import Search
-from bioprof_daemon.review.teacher import Teacher
-from bioprof_daemon.settings import Settings
 from bioprof_daemon.store import clips, events, selection, status
 from bioprof_daemon.store import labels as label_table
 from bioprof_daemon.store import lessons as lesson_table
@@ -23,8 +23,8 @@ from bioprof_daemon.store.blocks import REVIEWS
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import charts, validation
 from bioprof_daemon.survey.survey import DAY_S, Filter, Survey, knownness_from
-from bioprof_model.arrays import Floats
 from bioprof_model.errors import BioprofError
+from bioprof_model.support.arrays import Floats
 
 _CACHED = {"Cache-Control": "private, max-age=600"}
 _NUMBER = "int(max=9007199254740991)"

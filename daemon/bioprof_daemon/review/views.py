@@ -10,9 +10,9 @@ from bioprof_daemon.store import groups as group_table
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import charts, validation
 from bioprof_daemon.survey.survey import Filter, Survey
-from bioprof_model.arrays import logit
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import BioprofError
+from bioprof_model.support.arrays import logit
 
 PAGE = 24
 _EXAMPLES, _AHEAD = 3, 6

@@ -11,15 +11,14 @@ from typing import Any
 
 import structlog
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.metrics import Metrics
+from bioprof_daemon.config.settings import Folder, Settings
+from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.records import Signature
-from bioprof_daemon.settings import Folder, Settings
-from bioprof_daemon.sources.hints import Hints
 from bioprof_daemon.sources.identity import is_spare, signature
-from bioprof_daemon.sources.tree import Tree
-from bioprof_daemon.sources.visit import FileVisit
-from bioprof_model.files import printable
+from bioprof_daemon.sources.reader import FileVisit
+from bioprof_daemon.sources.scanning import Hints, Tree
+from bioprof_model.support.files import printable
 
 _NAMED = 20
 _TICK_S, _FOLLOW_S, _RETRY_S = 0.25, 2, 60

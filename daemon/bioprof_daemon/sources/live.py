@@ -9,17 +9,17 @@ from itertools import chain
 
 import numpy as np
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.inbox import Inbox
-from bioprof_daemon.metrics import STATES, Metrics
+from bioprof_daemon.config.settings import Microphone, Stream, zone
+from bioprof_daemon.monitoring.metrics import STATES, Metrics
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.records import Gap, Item, Recording, RecordingState, Slice, short_hash
-from bioprof_daemon.settings import Microphone, Stream, zone
 from bioprof_daemon.sources import timestamps
-from bioprof_daemon.sources.connection import Block, capture, silence_limit_s
-from bioprof_model.arrays import Floats
+from bioprof_daemon.sources.capture import Block, capture, silence_limit_s
+from bioprof_daemon.sources.inbox import Inbox
 from bioprof_model.audio.recording import check_limits
 from bioprof_model.audio.windows import Window, cut_by_time
 from bioprof_model.errors import BioprofError
+from bioprof_model.support.arrays import Floats
 
 _TOLERANCE_S = 0.25
 """How far times may be from the wall clock, and the smallest loss that can be told from jitter unless it is flagged."""

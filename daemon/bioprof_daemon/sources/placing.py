@@ -6,9 +6,9 @@ from pathlib import Path
 
 import structlog
 
+from bioprof_daemon.config.settings import Settings, zone
+from bioprof_daemon.config.sites import Sites
 from bioprof_daemon.records import Recording, RecordingState
-from bioprof_daemon.settings import Settings, zone
-from bioprof_daemon.sites import Sites
 from bioprof_daemon.sources import timestamps
 from bioprof_daemon.sources.name_times import time_in_name
 from bioprof_daemon.store import recordings

@@ -1,12 +1,14 @@
-"""One visit to one file: from whatever state it is in, to the items that bring the store up to date."""
+"""Reading one file: from whatever state it is in, to the items that bring the store up to date."""
 
 import math
 import os
 import sqlite3
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -14,33 +16,34 @@ from queue import SimpleQueue
 
 import structlog
 
-from bioprof_daemon.metrics import Metrics
-from bioprof_daemon.records import Copy, Item, Recording, RecordingState, Slice, short_hash
-from bioprof_daemon.settings import Settings, zone
+from bioprof_daemon.config.settings import Folder, Settings, zone
+from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.records import Copy, Item, Recording, RecordingState, Signature, Slice, short_hash
 from bioprof_daemon.sources import timestamps
-from bioprof_daemon.sources.cutting import Cutter, cut_here
-from bioprof_daemon.sources.fingerprints import audio_bytes_of, packet_hash
-from bioprof_daemon.sources.freshness import Freshness
 from bioprof_daemon.sources.identity import (
     Identities,
     Match,
     NotYetError,
     SeenFile,
+    audio_bytes_of,
     compare,
     has_another_time,
+    packet_hash,
     signature,
 )
-from bioprof_daemon.sources.visit import FileVisit
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
 from bioprof_model.audio import MP4_SUFFIXES, WINDOW_S
 from bioprof_model.audio.decode import open_audio
-from bioprof_model.audio.decoders import Decoders
+from bioprof_model.audio.parallel import Decoders
 from bioprof_model.audio.recording import Audio
 from bioprof_model.audio.wav import Wav
+from bioprof_model.audio.windows import Window, cut_by_time, parse_channel, resume_frame
 from bioprof_model.errors import AudioError, BioprofError
-from bioprof_model.files import printable
+from bioprof_model.support.files import printable
 
+Cutter = Callable[[Path, Audio, Recording], Iterator[list[Window]]]
+_UNDATED_BURST_S = 300
 _RESERVED_BYTES = 16_384
 """This many trailing NULs may be space that a copy hasn't reached yet."""
 _FILE = (
@@ -60,6 +63,62 @@ _RECORDER = ("recorder", "recorder_from")
 _TIME = (*timestamps.Start._fields, "clock_error_s", "own_offset_s", "own_place")
 
 _log = structlog.get_logger()
+
+
+@dataclass
+class FileVisit:
+    folder: Folder
+    path: Path
+    settled: bool = True
+    """The file has stopped changing, so it is complete unless it looks unfinished."""
+    abandoned: bool = True
+    """It has stopped for so long that it is taken as it is."""
+    expected: Signature | None = None
+    """The file's signature when those two were judged. A visit may wait long for its turn."""
+    redo: Recording | None = None
+    """For `bioprof reanalyse`: a second hearing of a stored recording, to begin or go on with."""
+    finished: Callable[["FileVisit"], None] = lambda _: None
+    """Called once everything from this visit is stored."""
+    progressed: Callable[[], None] | None = None
+    """Called during slow steps, to show that they are moving."""
+    recording: Recording | None = None
+    """Kept up to date by the reader."""
+    copies: list[Copy] = field(default_factory=list)
+    """Set by the reader: this file or the recording's earlier one, if that is only a copy."""
+    is_copy: bool = False
+    deferred: bool = False
+    """Set by the reader if what the file is depends on another that is still being read."""
+    error: str | None = None
+    """Set by the reader if the system couldn't read the file, which may pass."""
+
+
+def cut_here(
+    path: Path, audio: Audio, recording: Recording, decoders: Decoders | None = None
+) -> Iterator[list[Window]]:
+    first, hop_s = recording.next_window, recording.hop_s
+    start = resume_frame(first, audio.rate, hop_s)
+    blocks = decoders.blocks(path, audio, start) if decoders else audio.blocks(start)
+    return cut_by_time(blocks, audio.rate, hop_s, parse_channel(recording.channel), first)
+
+
+class Freshness:
+    def __init__(self, fresh_s: float) -> None:
+        self._fresh_s, self._lock = fresh_s, threading.Lock()
+        self._undated_until: dict[str, float] = {}
+
+    def __call__(self, recording: Recording, end_s: float) -> bool:
+        """Ask once for each window; this one ends at `end_s`."""
+        now = time.monotonic()
+        if recording.replaces or abs(time.time() - recording.start - end_s) > self._fresh_s:
+            return False
+        if recording.time_source != "mtime":
+            return True
+        # Copying a card makes every file on it look new. But new audio can't come faster than it is recorded.
+        with self._lock:
+            until = max(now, self._undated_until.get(recording.source, 0)) + recording.hop_s
+            if is_fresh := until <= now + _UNDATED_BURST_S:
+                self._undated_until[recording.source] = until
+            return is_fresh
 
 
 class Reader:

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import Any
 
-from bioprof_daemon.health import Health
-from bioprof_daemon.inbox import Inbox
+from bioprof_daemon.process.health import Health
 from bioprof_daemon.records import Item
-from bioprof_daemon.sources.reader import Reader
-from bioprof_daemon.sources.visit import FileVisit
+from bioprof_daemon.sources.inbox import Inbox
+from bioprof_daemon.sources.reader import FileVisit, Reader
 from bioprof_model.audio import WAV_SUFFIXES
-from bioprof_model.audio.decoders import decoder_count
-from bioprof_model.machine import cores
+from bioprof_model.audio.parallel import decoder_count
+from bioprof_model.support.machine import cores
 
 _TURN = 8
 """Items read from a file before a more urgent one may take over."""

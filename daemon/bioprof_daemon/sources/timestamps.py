@@ -10,8 +10,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from bioprof_daemon.sources.name_times import FUTURE_S, MONTH, SOUNDTRAP, Reading, before_time, moment_of, time_in_name
-from bioprof_model.files import printable
 from bioprof_model.species.expected import parse_place
+from bioprof_model.support.files import printable
 
 METADATA = ("opensoundscape", "guano", "audiomoth", "wamd", "frontier", "bext")
 ABSOLUTE = ("created", "mtime", "clock")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bioprof_daemon.store import clips, journal
 from bioprof_daemon.store.database import Database
-from bioprof_model.files import replacing
+from bioprof_model.support.files import replacing
 
 
 def back_up(db: Database, folder: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bioprof_daemon.store.database import Database
-from bioprof_model.files import sync
+from bioprof_model.support.files import sync
 
 PER_GROUP, PER_CLASS_AND_DAY = 60, 3
 """Unreviewed clips."""

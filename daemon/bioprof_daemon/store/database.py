@@ -3,15 +3,16 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import sole_writer
+from bioprof_model.support.files import sole_writer
 
 _WRITES = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 
@@ -111,3 +112,14 @@ class Database:
 
 def is_damage(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def insert_rows(connection: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:
+    """Many rows a statement: `executemany` gives up the interpreter lock for each, and must win it back.
+
+    `table` may list its columns.
+    """
+    source = iter(rows)
+    while chunk := list(islice(source, 64)):
+        places = ", ".join([f"({', '.join('?' * len(chunk[0]))})"] * len(chunk))
+        connection.execute(f"INSERT INTO {table} VALUES {places}", [value for row in chunk for value in row])

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import structlog
 
-from bioprof_daemon.health import Health
+from bioprof_daemon.process.health import Health
 from bioprof_model.errors import BioprofError
 
 Result = TypeVar("Result")

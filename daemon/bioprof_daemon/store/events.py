@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bioprof_daemon.records import Event, iso
-from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.rows import insert_rows
-from bioprof_model.arrays import sigmoid
+from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_model.decision import Detection
 from bioprof_model.labels import BACKGROUND, NOT_SPECIES, UNKNOWN
+from bioprof_model.support.arrays import sigmoid
 
 _COLUMNS = """events (seq, id, recording, window, channel, offset_s, duration_s, start, hour, kind, nearest,
     scientific_name, suggestion, suggestion_scientific_name, suggestion_score, knownness, threshold, bundle, group_id,

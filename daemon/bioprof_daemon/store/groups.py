@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bioprof_daemon.store.database import Database
-from bioprof_model.arrays import Floats
+from bioprof_model.support.arrays import Floats
 
 _SUGGEST_FROM, _ENOUGH_TO_NAME = 60, 24
 

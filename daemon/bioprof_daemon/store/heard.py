@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
-from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.rows import insert_rows
+from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.heard import Heard
 

@@ -15,7 +15,7 @@ import structlog
 
 from bioprof_daemon.store import attaching
 from bioprof_daemon.store.database import Database
-from bioprof_model.files import sync
+from bioprof_model.support.files import sync
 
 NAME = "labels.jsonl"
 Table: TypeAlias = Literal["labels", "lessons"]

@@ -13,7 +13,7 @@ from bioprof_daemon.store.database import Database, is_damage
 from bioprof_daemon.store.disk_full import if_room
 from bioprof_daemon.store.migration import VERSION, bring_up_to_date
 from bioprof_model.errors import BioprofError
-from bioprof_model.files import sole_writer
+from bioprof_model.support.files import sole_writer
 
 _ALWAYS_CHECKED_BYTES = 1 << 30
 _log = structlog.get_logger()

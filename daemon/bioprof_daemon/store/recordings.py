@@ -1,14 +1,15 @@
-"""Reading and writing recordings' rows."""
+"""Reading and writing recordings' rows, and how far each has got."""
 
 import json
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from bioprof_daemon.records import Copy, Recording, RecordingState, Signature, Slice
+from bioprof_daemon.records import Copy, Gap, Item, Recording, RecordingState, Signature, Slice
 from bioprof_daemon.store import attaching, events
 from bioprof_daemon.store.database import Database
 
@@ -218,3 +219,39 @@ def abandon_hearings(db: Database, but: Iterable[str]) -> None:
     """Forget the second hearings that were interrupted, except those with the keys in `but`, which will go on."""
     stale = "DELETE FROM recordings WHERE NOT shown AND key NOT IN (SELECT value FROM json_each(?))"
     db.execute(stale, json.dumps(list(but)))
+
+
+def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[str, int], list[RecordingState]]:
+    """Returns the ids of the recordings that have slices, and the closing notes that must follow their events."""
+    notes: dict[str, list[RecordingState]] = defaultdict(list)
+    last: dict[str, Slice] = {}
+    firm: dict[str, int] = {}
+    for item in items:
+        if isinstance(item, Gap):
+            gap = item.source, item.start, item.end, item.reason
+            connection.execute("REPLACE INTO gaps VALUES (?, ?, ?, ?)", gap)
+            connection.execute("DELETE FROM gaps WHERE source = ? AND start = ? AND end <= start", gap[:2])
+        elif isinstance(item, RecordingState):
+            notes[item.recording.key].append(item)
+        elif isinstance(item, Slice):
+            last[item.recording.key] = item
+            if item.firm:
+                firm[item.recording.key] = item.windows[0].index + 1
+    rows, later = {}, []
+    for key, own in notes.items():
+        if key in last and _is_whole_visit(own):
+            rows[key] = save(connection, own[-1])
+            del last[key]
+            continue
+        for note in own:
+            if note.receipt:
+                later.append(note)
+            else:
+                save(connection, note)
+    return rows | {key: advance(connection, item, firm.get(key, 0)) for key, item in last.items()}, later
+
+
+def _is_whole_visit(notes: list[RecordingState]) -> bool:
+    """Then, as for a short file, the closing note says it all, unless earlier events are to be changed."""
+    opens_and_closes = [bool(note.receipt) for note in notes] == [False, True]
+    return opens_and_closes and not notes[0].retract and not notes[0].recording.replaces

@@ -9,7 +9,7 @@ from typing import Any
 
 from bioprof_daemon.store import recordings
 from bioprof_daemon.store.database import Database
-from bioprof_model.files import sync
+from bioprof_model.support.files import sync
 
 _ROWS_A_READ = 200
 _EVENTS = "SELECT recording, count(*) FROM events GROUP BY recording"  # which an index answers by itself

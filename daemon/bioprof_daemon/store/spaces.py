@@ -10,13 +10,12 @@ from itertools import repeat
 import numpy as np
 import safetensors.numpy
 
-from bioprof_daemon.store.database import Database
-from bioprof_daemon.store.rows import insert_rows
-from bioprof_model.arrays import Floats, signed_root, unit
+from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_model.examples import Examples
 from bioprof_model.heard import Heard, Layout
 from bioprof_model.model import Model
 from bioprof_model.openset.cues import Space, Spread
+from bioprof_model.support.arrays import Floats, signed_root, unit
 
 SKETCH_BYTES = 32
 _ENOUGH_TO_SCALE = 5

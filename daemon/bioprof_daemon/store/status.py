@@ -4,12 +4,12 @@ import os
 import shutil
 from typing import Any
 
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.config.sites import current_sites
 from bioprof_daemon.records import iso
-from bioprof_daemon.settings import Settings
-from bioprof_daemon.sites import current_sites
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import UsageError
-from bioprof_model.files import printable
+from bioprof_model.support.files import printable
 
 _FULL_MB = 2
 

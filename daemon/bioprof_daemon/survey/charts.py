@@ -10,8 +10,8 @@ from astral import Observer, sun
 
 from bioprof_daemon.survey.survey import DAY_S, Hours, clock
 from bioprof_daemon.survey.validation import Answers, Estimate
-from bioprof_model.arrays import Floats, logit, sigmoid
 from bioprof_model.species.expected import Place
+from bioprof_model.support.arrays import Floats, logit, sigmoid
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 14, 22, 24
 _MAX_COLUMNS, _SHADES = 200, 8

@@ -14,9 +14,9 @@ from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import charts, validation
 from bioprof_daemon.survey.survey import DAY_S, Filter, Survey, clock
 from bioprof_daemon.survey.tables import species_summary
-from bioprof_model.arrays import Floats, sigmoid
 from bioprof_model.model import UNTRAINED
-from bioprof_model.tables import counted
+from bioprof_model.support.arrays import Floats, sigmoid
+from bioprof_model.support.tables import counted
 
 _PICTURED, _LISTED, _WANTED = 40, 50, 0.9
 _WIDE, _NARROW = 900, 430

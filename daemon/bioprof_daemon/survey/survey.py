@@ -13,10 +13,10 @@ import numpy as np
 
 from bioprof_daemon.store.blocks import REVIEWS, SAID_BY_A_PERSON, UNDATED, Block, Blocks
 from bioprof_daemon.store.database import Database
-from bioprof_model.arrays import Bools, Floats, Ints, logit, sigmoid
 from bioprof_model.errors import UsageError
 from bioprof_model.labels import UNKNOWN
 from bioprof_model.species.expected import Place, parse_place
+from bioprof_model.support.arrays import Bools, Floats, Ints, logit, sigmoid
 
 NOT_DEPLOYED = "(not deployed)"
 """The site of a recording that lies outside its recorder's dates in sites.csv."""

@@ -11,8 +11,8 @@ from bioprof_daemon.store import labels
 from bioprof_daemon.store.blocks import REVIEWS, UNDATED
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey.survey import DAY_S, Filter, Rows, Survey, clock
-from bioprof_model.arrays import Bools, Floats, Ints, logit, sigmoid
 from bioprof_model.openset.logistic import Evidence, fit_logistic
+from bioprof_model.support.arrays import Bools, Floats, Ints, logit, sigmoid
 
 ENOUGH = 20
 """Answers, before a threshold is offered."""

@@ -1,0 +1,39 @@
+"""The CPU runtime: each core takes one window at a time through resampling, front end and network."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from threadpoolctl import threadpool_limits
+
+from bioprof_model.audio.profile import measure
+from bioprof_model.audio.windows import Window, fill
+from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.graphs import Network
+from bioprof_model.runtimes.base import Encoded, Precision, Runtime
+from bioprof_model.runtimes.cpu_plan import plan
+from bioprof_model.support.arrays import Floats
+from bioprof_model.support.machine import reuse_freed_memory
+
+
+class CpuRuntime(Runtime):
+    device = "cpu"
+
+    def __init__(self, encoder: Encoder, precision: Precision, ranges: Floats | None, workers: int) -> None:
+        chosen = plan(encoder, precision, ranges)
+        self.encoder, self.precision, self.batch_size = encoder, chosen.precision, 4 * workers
+        self._network = Network(chosen.graph, chosen.arithmetic, workers)
+        threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
+        reuse_freed_memory()
+        self._pool = ThreadPoolExecutor(workers, "encoder")
+
+    def prepare(self) -> None:
+        self._network.compile()
+
+    def start(self, windows: Sequence[Window]) -> Callable[[], Encoded]:
+        futures = [self._pool.submit(self._hear, window) for window in windows]
+        return lambda: Encoded.join([future.result() for future in futures])
+
+    def _hear(self, window: Window) -> Encoded:
+        audio = window.heard()
+        parts = self._network(self.encoder.features(fill(audio)[None]))
+        return Encoded.of(self.encoder, parts[None], *measure(audio[None]))

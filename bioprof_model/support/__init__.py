@@ -1,0 +1,1 @@
+"""Plumbing that the model and the daemon share."""

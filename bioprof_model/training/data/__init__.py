@@ -1,0 +1,1 @@
+"""From a folder of labelled audio to labelled windows."""

@@ -1,0 +1,1 @@
+"""How good a bundle is, as figures, tables and a page."""

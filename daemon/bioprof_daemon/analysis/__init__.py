@@ -1,0 +1,1 @@
+"""From windows to stored events: hearing, deciding, grouping, and deciding again."""

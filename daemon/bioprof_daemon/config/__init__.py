@@ -1,0 +1,1 @@
+"""What the user has set: the settings, and sites.csv."""

@@ -1,0 +1,1 @@
+"""Stored results as the tables that other programs read."""

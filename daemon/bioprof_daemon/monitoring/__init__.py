@@ -1,0 +1,1 @@
+"""How the station is doing, for Prometheus and `bioprof status`."""
