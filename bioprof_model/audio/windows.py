@@ -67,15 +67,16 @@ def parse_channel(value: object) -> Channel:
     raise ValueError('use "mix", "each", or a channel\'s number from 1')
 
 
-def fill(audio: Floats) -> Floats:
-    """Loop audio at 32 kHz to a whole window. Cross-fades keep the joins from sounding like clicks."""
+def fill(audio: Floats, loop_s: float = WINDOW_S) -> Floats:
+    """Make a whole window of audio at 32 kHz by looping its last `loop_s`. Cross-fades keep the joins from clicking."""
     if len(audio) >= WINDOW_SAMPLES:
         return audio
+    first = max(0, len(audio) - round(loop_s * SAMPLE_RATE))
     fade = min(_FADE_SAMPLES, len(audio) // 4)
     angle = np.linspace(0, np.pi / 2, fade, dtype=np.float32)
     end = len(audio) - fade
-    join = audio[end:] * np.cos(angle) + audio[:fade] * np.sin(angle)
-    cycle = np.concatenate([join, audio[fade:end]])
+    join = audio[end:] * np.cos(angle) + audio[first : first + fade] * np.sin(angle)
+    cycle = np.concatenate([join, audio[first + fade : end]])
     return np.concatenate([audio[:end], np.resize(cycle, WINDOW_SAMPLES - end)])
 
 

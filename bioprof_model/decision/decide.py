@@ -53,7 +53,7 @@ def decide(stretches: Sequence[Stretch], model: Model) -> list[Verdict]:
     if not stretches:
         return []
     heard = Heard.join([stretch.heard for stretch in stretches])
-    views = Views(heard, model.encoder.views_s)
+    views = Views(heard, model.encoder)
     contexts = [_context(stretch, model) for stretch in stretches]
     species: list[Species | None] = []
     for place, (own, _, expected, _) in enumerate(stretches):

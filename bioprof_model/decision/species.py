@@ -24,8 +24,10 @@ _SURE_IN_NOISE = 0.7
 """What a species needs where there is no trace of a call. BirdNET gives plain hiss 0.6, and context would add to it."""
 _WORTH_SUGGESTING = 0.1
 _NO_CHANCE = -20.0
-_PEAK_GAIN, _MOST_IF_NOT_KEPT = 0.5, -3.0
-"""How far a peak logit usually lies over the plain one, and the most that a species which isn't kept can have."""
+_PEAK_GAIN = 2.0
+"""How far a faint species' logit, from its peak and its context, usually lies over its plain one."""
+_MOST_IN_NOISE = -2.0
+"""What a trained species starts from where there is no trace of a call. Likeness to its examples must add the rest."""
 NO_SPECIES = -5.0
 """Where the logit of a class that the encoder doesn't know starts from."""
 
@@ -78,10 +80,11 @@ def own_logits(heard: Heard, context: Floats, own: Bools, species: Ints, classif
     starts = np.full((*own.shape, len(species)), NO_SPECIES)
     if (species >= 0).any():
         rough = times(heard.embeddings[:, 1:].astype(float), classifier[:, :-1].T) + classifier[:, -1]
-        starts = np.minimum(rough + _PEAK_GAIN * (species >= 0), np.where(species < 0, NO_SPECIES, _MOST_IF_NOT_KEPT))
+        least_kept = heard.records["peak_logits"].max(1).min(1).astype(float)[:, None, None]
+        starts = np.where(species < 0, NO_SPECIES, np.minimum(rough + _PEAK_GAIN, least_kept))
         logits = OwnLogits.of(heard, context, own, True)
         blended = np.where(logits.is_sure, np.maximum(logits.blended, logits.plain), logits.blended)
-        blended = np.where(logits.counts, blended, np.minimum(blended, NO_SPECIES))
+        blended = np.where(logits.counts, blended, np.minimum(blended, _MOST_IN_NOISE))
         rows, places, classes = np.nonzero(heard.records["species"][:, :, None] == species)
         starts[rows, :, classes] = blended[rows, :, places]
     return starts.clip(min=_NO_CHANCE)

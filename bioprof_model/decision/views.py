@@ -7,6 +7,7 @@ import numpy as np
 
 from bioprof_model.audio import WINDOW_S, profile
 from bioprof_model.audio.salience import CALLING, SIGNAL, STEP_S, STEPS
+from bioprof_model.encoders import Encoder
 from bioprof_model.heard import Heard
 from bioprof_model.support.arrays import Bools, Floats
 
@@ -33,14 +34,16 @@ class Views:
     tail counts for it. A recording under 8 s is looped, so its later views lie where they begin in the loop.
     """
 
-    def __init__(self, heard: Heard, views_s: tuple[tuple[float, float], ...]) -> None:
-        records, spans = heard.records, np.array(views_s, float)
+    def __init__(self, heard: Heard, encoder: Encoder) -> None:
+        records, spans = heard.records, np.array(encoder.views_s, float)
         lead, duration = records["lead_s"].astype(float).round(4)[:, None], records["duration_s"][:, None]
         length, width = np.minimum(lead + duration, WINDOW_S), spans[:, 1] - spans[:, 0]
-        starts = spans[:, 0] % length
-        starts = np.where(length - starts < STEP_S / 2, 0, starts)
+        looped = np.minimum(length, encoder.loop_s)
+        starts = np.where(spans[:, 0] < length, spans[:, 0], length - looped + (spans[:, 0] - length) % looped)
+        starts = np.where(length - starts < STEP_S / 2, length - looped, starts)
         is_all = (length - starts < width / 2) | (length <= width)  # it runs over the loop's join, and far on
-        starts, ends = np.where(is_all, 0, starts), np.where(is_all, length, np.minimum(length, starts + width))
+        ends = np.where(is_all, length, np.minimum(length, starts + width))
+        starts = np.where(is_all, length - looped, starts)
 
         salience = records["salience"].astype(np.float32)
         is_new = np.minimum(lead, WINDOW_S - STEP_S / 2) <= _STEP_STARTS_S + STEP_S / 2  # mostly in the tail, or last

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from bioprof_model.audio import WINDOW_S
 from bioprof_model.encoders.weights import sha256
 from bioprof_model.support.arrays import Floats, Tensor
 
@@ -22,6 +23,8 @@ class Encoder(ABC):
     """Names the front end, views and pooling. Change it whenever a change would alter embeddings."""
     views_s: ClassVar[tuple[tuple[float, float], ...]] = ((0, 5), (3, 8))
     """Where each view begins and ends in its window."""
+    loop_s: ClassVar[float] = WINDOW_S
+    """At most this much of a short recording's end is repeated to fill its window."""
     whole_is_mean: ClassVar[bool] = True
     """Whether a window's embedding is the mean of its views', and so need not be stored."""
     species: ClassVar[int] = 0

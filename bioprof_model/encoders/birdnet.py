@@ -38,6 +38,7 @@ class _Parts(NamedTuple):
 class BirdNET(Encoder):
     recipe = "birdnet-2.4 48k views=0-3,2.5-5.5,5-8 window=mean"
     views_s = ((0, 3), (2.5, 5.5), (5, 8))
+    loop_s = 3.75  # so a repeated view falls between two others; looping all of 5 s would give the first view again
     species = 6522
     runs_on_cuda = False
 

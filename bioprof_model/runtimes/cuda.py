@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -143,7 +144,9 @@ class CudaRuntime(Runtime):
     def _upload(self, windows: Sequence[Window]) -> tuple[torch.Tensor, dict[int, tuple[Floats, Floats]]]:
         """The batch at 32 kHz on the device, and the measures of the windows that the host had to prepare."""
         odd = [row for row, window in enumerate(windows) if not _suits_device(window)]
-        prepared = dict(zip(odd, self._pool.map(_prepare, (windows[row] for row in odd)), strict=True))
+        prepared = dict(
+            zip(odd, self._pool.map(_prepare, (windows[row] for row in odd), repeat(self.encoder.loop_s)), strict=True)
+        )
         kinds: dict[tuple[int | None, object], dict[int, Samples]] = defaultdict(dict)
         for row, window in enumerate(windows):
             rate, samples = (None, prepared[row][0]) if row in prepared else (window.rate, window.audio)
@@ -165,10 +168,10 @@ def _suits_device(window: Window) -> bool:
     return len(window.audio) == WINDOW_S * window.rate and resampling.is_supported(window.rate)
 
 
-def _prepare(window: Window) -> tuple[Floats, tuple[Floats, Floats]]:
+def _prepare(window: Window, loop_s: float) -> tuple[Floats, tuple[Floats, Floats]]:
     """The window filled, at 32 kHz, and its measures before the filling."""
     heard = window.heard()
-    return fill(heard).astype("float32", copy=False), measure(heard[None])
+    return fill(heard, loop_s).astype("float32", copy=False), measure(heard[None])
 
 
 def _out_of_memory() -> BioprofError:

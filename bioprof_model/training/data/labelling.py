@@ -152,7 +152,7 @@ def _labelled(embedder: Embedder, file: LabelledFile, key: str, place: int) -> I
     before = None
     for heard in [file.heard] if file.heard else (own for own, _ in embedder.cache.heard(key)):
         records, count = heard.records, len(heard)
-        marks = _marks(file, labels, heard, Views(heard, embedder.encoder.views_s))
+        marks = _marks(file, labels, heard, Views(heard, embedder.encoder))
         stretches = np.array([f"{key[:12]}+{number:.0f}" for number in records["offset_s"] // _STRETCH_S])
         kinds = np.zeros(count, bool), np.full(count, is_call or not file.complete)
         rest = np.full(count, file.recording), stretches, *kinds, np.ones(count), np.full(count, place)

@@ -39,7 +39,7 @@ def examples_of(embedder: Embedder, clips: Sequence[Clip], title: str = "embeddi
     parts = []
     for place, (clip, key) in enumerate(zip(clips, embedder.hear(clips, title), strict=True)):
         for heard, exact in embedder.cache.heard(key):
-            records, calling = heard.records, Views(heard, embedder.encoder.views_s).stands_out
+            records, calling = heard.records, Views(heard, embedder.encoder).stands_out
             kept = ~pauses(records["profile"]) | (clip.known and clip.label == BACKGROUND)
             columns = exact, records["profile"], np.full(len(heard), place), records["offset_s"], calling
             parts.append([column[kept] for column in columns])

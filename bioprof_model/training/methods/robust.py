@@ -36,19 +36,21 @@ from bioprof_model.training.methods.folds import FOLDS, Folds
 MIN_WINDOWS = 5
 """For a class that the encoder's own classifier doesn't have."""
 _PENALTY_SPECIES, _PENALTY_OTHER = 0.05, 0.1
-_PENALTY_OWN_LOGIT, _PENALTY_NOVELTY = 10, 50
+_PENALTY_SPECIES_CUES, _PENALTY_NOVELTY = 30, 50
 _MARKED_SHARE = 0.8
 """Of the calls in annotated audio, as far as the detectors assume."""
 _REJECTION_WEIGHT = 3
 _REMEMBERED, _REMEMBERED_A_LABEL = 1500, 40
 """Windows that are kept for teaching, and half of the views kept as neighbours: the first, or the second a label."""
 _ENOUGH_OUTLIERS, _ENOUGH_OUTLIER_RECORDINGS = 40, 8
-_FALSE_UNKNOWNS = 0.1
-"""The share of familiar held-out windows that may be flagged."""
+_FALSE_UNKNOWNS = 0.07
+"""The share of familiar held-out windows that may be flagged. New recordings then have about a tenth flagged."""
 _MIN_FAMILIAR, _FEW_WINDOWS = 15, 3
 _NEVER = 1e6
 _CHUNK = 1024
 _STEPS = np.arange(-6, 8, 0.05)
+_USUAL_THRESHOLD = logit(MIN_SCORE) - 0.5
+"""Logits are fitted through a soft maximum over views, which lies that much over the best view's."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class _Task:
         encoder: Encoder,
         rng: np.random.Generator,
     ) -> None:
-        self._windows, self._species, self._views = windows, species, Views(windows.heard, encoder.views_s)
+        self._windows, self._species, self._views = windows, species, Views(windows.heard, encoder)
         self.is_annotated = bool(windows.from_clip[~windows.varied].mean() < 0.5)
         """Whether they are mostly from whole recordings, which show what a site's ordinary faint sounds are."""
         self._is_background = np.array(classes) == BACKGROUND
@@ -306,7 +308,7 @@ def _class_weights(cues: Floats, present: Bools, absent: Bools, weights: Floats,
         np.dstack([features, np.ones(features.shape[:2])]),
         Evidence(by_pair(present), counts),
         Evidence(by_pair(absent), counts),
-        np.array([[_PENALTY_OWN_LOGIT]] + [[1.0]] * (len(CLASS_CUES) - 1) + [[1 if is_species else 0.01]]),
+        np.array([[_PENALTY_SPECIES_CUES if is_species else 1.0]] * len(CLASS_CUES) + [[1 if is_species else 0.01]]),
         expected=start[:, None],
         lowest=np.array([[_REJECTION_WEIGHT * (cue == "unlike_rejected")] for cue in CLASS_CUES] + [[-np.inf]]),
     )[:, 0]
@@ -341,7 +343,7 @@ def _thresholds(
     gains = hits - marked_share * max(best_f1, 2 * MIN_SCORE) / 2 * (hits + false)
     thresholds = np.empty(len(is_species))
     for group in (is_species, ~is_species):
-        shared = _STEPS[np.argmax(gains[:, group].sum(1) - (_STEPS - logit(MIN_SCORE)) ** 2)]
+        shared = _STEPS[np.argmax(gains[:, group].sum(1) - (_STEPS - _USUAL_THRESHOLD) ** 2)]
         thresholds[group] = _STEPS[np.argmax(gains[:, group] - 2 * (_STEPS[:, None] - shared) ** 2, axis=0)]
     for number in np.flatnonzero(~is_species & present[1].any(0)):
         thresholds[number] = max(
