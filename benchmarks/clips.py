@@ -14,7 +14,7 @@ def find(*folders):
 def load(path):
     """A clip's first window, at 32 kHz."""
     with open_audio(path) as audio:
-        return fill(next(cut(audio.blocks(), audio.rate)).heard())
+        return fill(next(cut(audio.blocks(), audio.rate)).at_32_khz())
 
 
 def load_all(*folders):

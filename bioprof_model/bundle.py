@@ -128,12 +128,15 @@ class Bundle:
             rule = Detectors(*parts, Calibration(**section("detectors")))
             count = len(rule.calibration.thresholds)
         else:
-            memory, judge = Examples.unpack(section("memory"), manifest["memory"]), CueScorer(Head(**section("head")))
+            memory, cue_scorer = (
+                Examples.unpack(section("memory"), manifest["memory"]),
+                CueScorer(Head(**section("head"))),
+            )
             if section("space"):
                 space, spread = Space(**section("space")), Spread(**section("spread"))
-                judge = CueScorer(judge.head, space, spread, memory.embeddings, memory.labels(labels))
-            rule = Rule(judge, tuple(manifest["cues"]), Fusion(**section("fusion")), float(manifest["threshold"]))
-            count = len(judge.head.parameters)
+                cue_scorer = CueScorer(cue_scorer.head, space, spread, memory.embeddings, memory.labels(labels))
+            rule = Rule(cue_scorer, tuple(manifest["cues"]), Fusion(**section("fusion")), float(manifest["threshold"]))
+            count = len(cue_scorer.head.parameters)
         if len(labels) != count:
             raise ValueError("the labels don't match the arrays")
         return cls(
@@ -157,8 +160,13 @@ class Bundle:
         if isinstance(rule, Detectors):
             parts = {"projection": rule.projection, "likeness": rule.likeness, "detectors": rule.calibration}
         else:
-            judge = rule.judge
-            parts = {"head": judge.head, "space": judge.space, "spread": judge.spread, "fusion": rule.fusion}
+            cue_scorer = rule.cue_scorer
+            parts = {
+                "head": cue_scorer.head,
+                "space": cue_scorer.space,
+                "spread": cue_scorer.spread,
+                "fusion": rule.fusion,
+            }
         for name, part in (parts | {"gate": self.gate}).items():
             arrays |= {f"{name}.{field.name}": getattr(part, field.name) for field in fields(part)} if part else {}
         if self.ranges is not None:

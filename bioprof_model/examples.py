@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bioprof_model.audio.profile import is_steady
-from bioprof_model.heard import Heard, Layout
+from bioprof_model.heard import HeardWindows, Layout
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.support.arrays import Bools, Floats, Ints, unit
 
@@ -111,7 +111,7 @@ class Labelled:
     """One row a window."""
 
     labels: tuple[str, ...]
-    heard: Heard
+    heard: HeardWindows
     context: Floats
     """What `decision.context_logits` gave within its recording."""
     marks: NDArray[np.int8]
@@ -139,7 +139,7 @@ class Labelled:
         labels = tuple(sorted({label for part in parts for label in part.labels}))
         parts = [part.with_labels(labels) for part in parts]
         columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)[2:])
-        return cls(labels, Heard.join([part.heard for part in parts]), *columns)
+        return cls(labels, HeardWindows.join([part.heard for part in parts]), *columns)
 
     def with_labels(self, labels: Sequence[str]) -> "Labelled":
         if tuple(labels) == self.labels:
@@ -179,7 +179,7 @@ class Labelled:
 
     @classmethod
     def unpack(cls, arrays: dict[str, NDArray[Any]], texts: dict[str, Any]) -> "Labelled":
-        heard = Heard.blank(Layout(*texts["layout"]), len(arrays["marks"]))
+        heard = HeardWindows.blank(Layout(*texts["layout"]), len(arrays["marks"]))
         for name in heard.records.dtype.names or ():
             heard.records[name] = 0x88 if name == "low" else arrays[f"heard.{name}"]
         recordings, stretches = (np.array(texts[name])[arrays[name]] for name in ("recordings", "stretches"))

@@ -50,14 +50,14 @@ def _record(layout: Layout) -> np.dtype[np.void]:
 
 
 @dataclass(frozen=True)
-class Heard:
+class HeardWindows:
     """A record a window. `_record` lists its fields; the first five are those of `Window`."""
 
     layout: Layout
     records: NDArray[np.void]
 
     @classmethod
-    def of(cls, encoder: Encoder, windows: Sequence[Window], encoded: Encoded) -> "Heard":
+    def of(cls, encoder: Encoder, windows: Sequence[Window], encoded: Encoded) -> "HeardWindows":
         roots = signed_root(encoded.embeddings[:, int(encoder.whole_is_mean) :])
         kept = min(_SPECIES_KEPT, encoded.logits.shape[3])
         layout = Layout(roots.shape[1], len(encoder.views_s), roots.shape[2], kept)
@@ -76,11 +76,11 @@ class Heard:
         return cls(layout, records)
 
     @classmethod
-    def blank(cls, layout: Layout, windows: int) -> "Heard":
+    def blank(cls, layout: Layout, windows: int) -> "HeardWindows":
         return cls(layout, np.zeros(windows, _record(layout)))
 
     @classmethod
-    def silent(cls, encoder: Encoder, dimensions: int) -> "Heard":
+    def silent(cls, encoder: Encoder, dimensions: int) -> "HeardWindows":
         """One window of nothing, to try a model on."""
         views = len(encoder.views_s)
         heard = cls.blank(
@@ -90,13 +90,17 @@ class Heard:
         return heard
 
     @classmethod
-    def from_bytes(cls, layout: Layout, data: bytes) -> "Heard":
+    def from_bytes(cls, layout: Layout, data: bytes) -> "HeardWindows":
         return cls(layout, np.frombuffer(data, _record(layout)))
 
     @classmethod
-    def join(cls, parts: Sequence["Heard"]) -> "Heard":
+    def join(cls, parts: Sequence["HeardWindows"]) -> "HeardWindows":
         """Through bytes, because NumPy takes far longer to compare the parts' fields than to copy them."""
-        return parts[0] if len(parts) == 1 else cls.from_bytes(parts[0].layout, b"".join(map(Heard.to_bytes, parts)))
+        return (
+            parts[0]
+            if len(parts) == 1
+            else cls.from_bytes(parts[0].layout, b"".join(map(HeardWindows.to_bytes, parts)))
+        )
 
     def to_bytes(self) -> bytes:
         return self.records.tobytes()
@@ -104,8 +108,8 @@ class Heard:
     def __len__(self) -> int:
         return len(self.records)
 
-    def __getitem__(self, rows: Any) -> "Heard":
-        return Heard(self.layout, self.records[rows])
+    def __getitem__(self, rows: Any) -> "HeardWindows":
+        return HeardWindows(self.layout, self.records[rows])
 
     @cached_property
     def embeddings(self) -> Floats:

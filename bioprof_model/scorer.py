@@ -17,7 +17,7 @@ from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
 from bioprof_model.decision import Stretch, Verdict, context_after, decide
 from bioprof_model.errors import AudioError, UsageError
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
 from bioprof_model.runtimes.base import Device, Precision, Runtime
 from bioprof_model.species.expected import Place, parse_place
@@ -138,17 +138,17 @@ class Scorer:
             yield from decide(stretches, self.model)
 
 
-def hear(runtime: Runtime, windows: Iterable[Window]) -> Iterator[Heard]:
+def hear(runtime: Runtime, windows: Iterable[Window]) -> Iterator[HeardWindows]:
     """A batch at a time."""
 
-    def start(batch: list[Window]) -> Callable[[], list[Heard]]:
+    def start(batch: list[Window]) -> Callable[[], list[HeardWindows]]:
         wait = start_hearing(runtime, batch)
         return lambda: [wait()]
 
     return overlapped(windows, runtime.batch_size, start)
 
 
-def start_hearing(runtime: Runtime, windows: Sequence[Window]) -> Callable[[], Heard]:
+def start_hearing(runtime: Runtime, windows: Sequence[Window]) -> Callable[[], HeardWindows]:
     """Begin on a batch, and return a function that waits for it."""
     wait = runtime.start(windows)
-    return lambda: Heard.of(runtime.encoder, windows, wait())
+    return lambda: HeardWindows.of(runtime.encoder, windows, wait())

@@ -33,8 +33,8 @@ def assert_is_the_tone(path):
         windows = list(cut(audio.blocks(), audio.rate))
     assert [window.offset_s for window in windows] == [0, 8]
     assert windows[1].duration_s == pytest.approx(2, abs=0.06)
-    assert np.abs(np.fft.rfft(windows[0].heard())).argmax() == 8 * 1000
-    assert windows[0].heard().std() == pytest.approx(0.5 / np.sqrt(2), rel=0.06)
+    assert np.abs(np.fft.rfft(windows[0].at_32_khz())).argmax() == 8 * 1000
+    assert windows[0].at_32_khz().std() == pytest.approx(0.5 / np.sqrt(2), rel=0.06)
 
 
 @pytest.mark.parametrize("container", ["WAV", "WAVEX", "RF64"])
@@ -180,7 +180,7 @@ def test_a_corrupt_header_gives_finite_audio_or_a_reason(tmp_path_factory, suffi
     path.write_bytes(data[:at] + junk + data[at + len(junk) :])
     try:
         with open_audio(path) as audio:
-            assert all(np.isfinite(window.heard()).all() for window in cut(audio.blocks(), audio.rate))
+            assert all(np.isfinite(window.at_32_khz()).all() for window in cut(audio.blocks(), audio.rate))
     except AudioError as error:
         assert error.kind in AudioError.KINDS
 

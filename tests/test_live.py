@@ -12,7 +12,8 @@ import pytest
 
 from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.monitoring.metrics import Metrics
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.monitoring.source_states import SourceStates
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Gap, Slice
 from bioprof_daemon.sources import live
 from bioprof_daemon.sources.capture import Block
@@ -152,7 +153,7 @@ def simulate(tmp_path, monkeypatch):
     metrics, inbox, items = Metrics(settings), Inbox(0, 1), []
     noise = np.random.default_rng(0).normal(0, 0.01, (RATE // 8, 1)).astype(np.float32)
 
-    source = live.Live(settings.mic[0], 8, inbox, Health(), metrics)
+    source = live.Live(settings.mic[0], 8, inbox, Threads(), metrics, states := SourceStates(metrics))
 
     def simulate(arrivals, samples=noise, is_taken=lambda now: True):
         def blocks():
@@ -166,7 +167,7 @@ def simulate(tmp_path, monkeypatch):
             items.extend(inbox.take(1))
         starts = [item.recording.start + item.windows[0].offset_s - 1.7e9 for item in items if isinstance(item, Slice)]
         gaps = {item.start: (item.reason, round(item.end - item.start, 1)) for item in items if isinstance(item, Gap)}
-        return SimpleNamespace(starts=starts, gaps=list(gaps.values()), metrics=metrics)
+        return SimpleNamespace(starts=starts, gaps=list(gaps.values()), metrics=metrics, states=states)
 
     return simulate
 
@@ -202,4 +203,4 @@ def test_a_full_queue_drops_windows_and_counts_them(simulate):
 @pytest.mark.parametrize(("gain", "state"), [(0, "flat"), (0.1, "ok"), (3, "clipping")])
 def test_flat_and_clipping_are_states_of_their_own(simulate, gain, state):
     samples = np.clip(gain * np.sin(np.arange(RATE, dtype=np.float32)), -1, 1)[:, None]
-    assert simulate(range(1, 9), samples).metrics.states == {"mic:default": state}
+    assert simulate(range(1, 9), samples).states.by_source == {"mic:default": state}

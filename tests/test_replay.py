@@ -14,7 +14,7 @@ from bioprof_daemon.store.janitor import Janitor
 from bioprof_model import Bundle
 from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.runtimes.base import Encoded
 from support import NAME, RATE, ROOT, calls, exported, mounted, once, query, reanalyse, run, stored, write
 
@@ -26,8 +26,8 @@ def test_a_stored_embedding_is_within_a_thousandth_of_its_largest_value(tiny_enc
     views = np.random.default_rng(seed).normal(0, scale, (3, 2, dimensions)).astype(np.float32)
     embeddings = np.concatenate([views.mean(1, keepdims=True), views], axis=1)
     encoded = Encoded(embeddings, np.zeros((3, 2, 2, 0)), np.zeros((3, 8)), np.zeros((3, 16)))
-    heard = Heard.of(open_encoder(tiny_encoder), [Window(np.zeros(RATE), RATE)] * 3, encoded)
-    again = Heard.from_bytes(heard.layout, heard.to_bytes())
+    heard = HeardWindows.of(open_encoder(tiny_encoder), [Window(np.zeros(RATE), RATE)] * 3, encoded)
+    again = HeardWindows.from_bytes(heard.layout, heard.to_bytes())
     np.testing.assert_allclose(again.embeddings, embeddings, atol=1e-3 * np.abs(views).max())
 
 

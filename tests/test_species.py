@@ -23,7 +23,7 @@ from bioprof_model import Scorer, UsageError
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.windows import cut
 from bioprof_model.decision import Stretch, context_after, decide
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.scorer import hear
 from bioprof_model.species.expected import Place, parse_place, week_of
 from bioprof_model.species.lists import read_species
@@ -121,7 +121,7 @@ def test_a_list_or_another_place_is_replayed_without_audio(tmp_path, field, jura
 def test_context_is_the_same_however_the_windows_are_batched(field, birdnet):
     scorer = Scorer.load(encoder=birdnet, at=WOODS)
     with open_audio(path := field / "sapsucker-woods/SSW51.mp3") as audio:
-        heard = Heard.join(list(hear(scorer.runtime, cut(audio.blocks(), audio.rate))))
+        heard = HeardWindows.join(list(hear(scorer.runtime, cut(audio.blocks(), audio.rate))))
     expected = scorer.model.expected(parse_place(WOODS), None)
     whole, rng = decide([Stretch(heard, None, expected)], scorer.model), random.Random(0)
     for _ in range(5):

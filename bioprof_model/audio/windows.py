@@ -46,7 +46,7 @@ class Window:
         """How much of the audio lies before `offset_s`. A tail takes that along, to sound like any other window."""
         return max(0, len(self.audio) / self.rate - self.duration_s)
 
-    def heard(self) -> Floats:
+    def at_32_khz(self) -> Floats:
         """The audio at 32 kHz, without the recorder's constant offset."""
         audio = as_floats(self.audio)
         audio = audio - audio.mean()

@@ -9,7 +9,7 @@ from bioprof_model.bundle import Bundle
 from bioprof_model.decision.species import own_logits
 from bioprof_model.decision.views import Claim, Views
 from bioprof_model.examples import Examples
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.openset.detectors import Calibration, Detectors
 from bioprof_model.openset.gate import Gate
@@ -35,14 +35,14 @@ class Classes(NamedTuple):
     """[windows, views]: whether it holds something unknown even beside a detection."""
 
 
-def judge_classes(heard: Heard, context: Floats, views: Views, bundle: Bundle, thresholds: Floats) -> Classes:
+def find_classes(heard: HeardWindows, context: Floats, views: Views, bundle: Bundle, thresholds: Floats) -> Classes:
     gate, is_sound = sounds(heard, views, bundle.gate)
     if isinstance(bundle.rule, Detectors):
         return _by_view(heard, context, views, bundle, bundle.rule, thresholds, gate, is_sound)
     return _by_window(heard, views, bundle, bundle.rule, thresholds, gate, is_sound)
 
 
-def sounds(heard: Heard, views: Views, gate: Gate) -> tuple[Floats, Bools]:
+def sounds(heard: HeardWindows, views: Views, gate: Gate) -> tuple[Floats, Bools]:
     """Each window's logit of being background, and whether something in it stands out or drones."""
     logits = gate(heard.embeddings[:, 0], heard.records["profile"])
     return logits, views.stands_out | (
@@ -50,7 +50,7 @@ def sounds(heard: Heard, views: Views, gate: Gate) -> tuple[Floats, Bools]:
     )
 
 
-def may_name(heard: Heard, views: Views, species: np.ndarray, calls: Bools) -> Bools:
+def may_name(heard: HeardWindows, views: Views, species: np.ndarray, calls: Bools) -> Bools:
     """[windows, views, classes]. Silence and hum are no class, and a tail doesn't repeat the call before it."""
     profiles, is_species = heard.records["profile"], species >= 0
     is_nothing = np.where(
@@ -60,7 +60,7 @@ def may_name(heard: Heard, views: Views, species: np.ndarray, calls: Bools) -> B
     return views.own[..., None] & ~is_nothing[:, None] & ~is_earlier
 
 
-def has_trace(heard: Heard, views: Views) -> Bools:
+def has_trace(heard: HeardWindows, views: Views) -> Bools:
     """[windows, views]: whether it can be told from noise at all."""
     is_audible = (heard.records["salience"].max(1) >= salience.TRACE) & ~views.is_tail
     return views.own & (is_audible & (heard.records["profile"][:, profile.LEVEL] >= profile.FLAT_DBFS))[:, None]
@@ -72,7 +72,7 @@ def explaining(passed: Bools, calibration: Calibration) -> Bools:
 
 
 def _by_view(
-    heard: Heard,
+    heard: HeardWindows,
     context: Floats,
     views: Views,
     bundle: Bundle,
@@ -93,16 +93,18 @@ def _by_view(
         names, within = (bundle.labels[number], bundle.scientific_names[number]), passed[row, :, number]
         scores = float(logits[row, :, number].max()), float(thresholds[number])
         claims[row].append(Claim(*names, *scores, within, bool(calibration.calls[number])))
-    empty, alone, beside, faint = calibration.novelty_thresholds
+    empty, alone, with_detection, faint = calibration.novelty_thresholds
     is_strange = (novelty >= np.where(list(map(bool, claims)), alone, empty)[:, None]) & ~passed[
         :, :, is_background
     ].any(2)
-    is_novel = (novelty >= beside) & views.sounding & is_sound[:, None] | (novelty >= faint) & has_trace(heard, views)
+    is_novel = (novelty >= with_detection) & views.sounding & is_sound[:, None] | (novelty >= faint) & has_trace(
+        heard, views
+    )
     return Classes(claims, logits, thresholds, is_sound | is_novel.any(1), is_strange & is_sound[:, None], is_novel)
 
 
 def _by_window(
-    heard: Heard, views: Views, bundle: Bundle, rule: Rule, thresholds: Floats, gate: Floats, is_sound: Bools
+    heard: HeardWindows, views: Views, bundle: Bundle, rule: Rule, thresholds: Floats, gate: Floats, is_sound: Bools
 ) -> Classes:
     """As published: a window has one class, or none."""
     memory, whole, rows = bundle.memory, heard.embeddings[:, 0], np.arange(len(heard))
@@ -119,7 +121,7 @@ def _by_window(
     confident = np.maximum(threshold, bundle.calibration[_CONFIDENT_PERCENTILE])
     overruling = np.where(calls, confident, bundle.calibration[_STEADY_PERCENTILE])
     passes = (gate <= 0) | (views.stands_out & calls) | ((knownness >= overruling) & (gate < np.inf))
-    agrees = ((rule.judge.logits(heard.embeddings[:, 1:]).argmax(2) == nearest[:, None]) & views.own).any(1)
+    agrees = ((rule.cue_scorer.logits(heard.embeddings[:, 1:]).argmax(2) == nearest[:, None]) & views.own).any(1)
     is_earlier = views.is_silent_tail | (views.is_tail & calls & ~(views.stands_out & agrees))
 
     everywhere = np.ones_like(views.own)

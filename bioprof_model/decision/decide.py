@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bioprof_model.audio import profile
-from bioprof_model.decision.classes import Classes, judge_classes
+from bioprof_model.decision.classes import Classes, find_classes
 from bioprof_model.decision.species import (
     CONTEXT_S,
     Species,
     Suggestion,
     context_logits,
-    judge_species,
+    name_species,
     suggest,
     with_range,
 )
 from bioprof_model.decision.verdict import Detection, Unknown, Verdict
 from bioprof_model.decision.views import Claim, Views
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
@@ -32,8 +32,8 @@ _NO_CHANCE = -20.0
 class Stretch(NamedTuple):
     """Consecutive windows of one recording."""
 
-    heard: Heard
-    before: Heard | None = None
+    heard: HeardWindows
+    before: HeardWindows | None = None
     """The windows that came just before, from `context_after`."""
     expected: Expected | None = None
     """The species to name. With None, only the bundle's classes are."""
@@ -41,9 +41,9 @@ class Stretch(NamedTuple):
     """In place of `before`, for windows that have been taken out of their recordings: their `context_logits`."""
 
 
-def context_after(stretch: Stretch) -> Heard:
+def context_after(stretch: Stretch) -> HeardWindows:
     """What the recording's next stretch needs as its `before`."""
-    heard = Heard.join([stretch.before, stretch.heard]) if stretch.before else stretch.heard
+    heard = HeardWindows.join([stretch.before, stretch.heard]) if stretch.before else stretch.heard
     offsets_s = heard.records["offset_s"]
     return heard[offsets_s >= offsets_s[-1] - CONTEXT_S]
 
@@ -52,20 +52,20 @@ def decide(stretches: Sequence[Stretch], model: Model) -> list[Verdict]:
     """A verdict for each window, in order. It depends on nothing else, and not on how the windows are batched."""
     if not stretches:
         return []
-    heard = Heard.join([stretch.heard for stretch in stretches])
+    heard = HeardWindows.join([stretch.heard for stretch in stretches])
     views = Views(heard, model.encoder)
     contexts = [_context(stretch, model) for stretch in stretches]
     species: list[Species | None] = []
     for place, (own, _, expected, _) in enumerate(stretches):
         if expected and model.names:
             rows = views.own[len(species) : len(species) + len(own)]
-            species += judge_species(own, contexts[place], rows, expected, model)
+            species += name_species(own, contexts[place], rows, expected, model)
             if model.bundle and len(seasonal := model.bundle.seasonal_species):
                 contexts[place] = with_range(own, contexts[place], expected, seasonal)
         else:
             species += [None] * len(own)
     bundle = model.bundle
-    classes = judge_classes(heard, np.concatenate(contexts), views, bundle, model.class_thresholds) if bundle else None
+    classes = find_classes(heard, np.concatenate(contexts), views, bundle, model.class_thresholds) if bundle else None
     return [_Window(heard, views, row, classes, named, model).verdict() for row, named in enumerate(species)]
 
 
@@ -80,7 +80,13 @@ def _context(stretch: Stretch, model: Model) -> Floats:
 
 class _Window:
     def __init__(
-        self, heard: Heard, views: Views, row: int, classes: Classes | None, species: Species | None, model: Model
+        self,
+        heard: HeardWindows,
+        views: Views,
+        row: int,
+        classes: Classes | None,
+        species: Species | None,
+        model: Model,
     ) -> None:
         self._record, self._embeddings = heard.records[row], heard.embeddings[row]
         self._views, self._row, self._classes, self._species, self._model = views, row, classes, species, model

@@ -11,7 +11,7 @@ import numpy as np
 from bioprof_model.audio import profile, salience
 from bioprof_model.decision.views import Claim
 from bioprof_model.encoders import Encoder
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
 from bioprof_model.species.expected import LEAST, TYPICAL, Expected
 from bioprof_model.species.names import Names
@@ -60,7 +60,7 @@ class OwnLogits(NamedTuple):
     """Whether the view may name that species."""
 
     @classmethod
-    def of(cls, heard: Heard, context: Floats, own: Bools, is_species: Bools | bool) -> "OwnLogits":
+    def of(cls, heard: HeardWindows, context: Floats, own: Bools, is_species: Bools | bool) -> "OwnLogits":
         records, plain = heard.records, heard.records["plain_logits"].astype(float)
         counts = own[..., None] & (records["profile"][:, profile.LEVEL, None, None] >= profile.FLAT_DBFS)
         is_featureless = (records["salience"].max(1) < salience.TRACE)[:, None] & is_species
@@ -72,7 +72,7 @@ class OwnLogits(NamedTuple):
         return (self.plain >= logit(_SURE)) & self.counts
 
 
-def own_logits(heard: Heard, context: Floats, own: Bools, species: Ints, classifier: Floats) -> Floats:
+def own_logits(heard: HeardWindows, context: Floats, own: Bools, species: Ints, classifier: Floats) -> Floats:
     """[windows, views, classes]: where the logits of trained classes start from.
 
     `classifier`, from `classifier_of`, serves for a species that isn't among those that are kept of a window.
@@ -99,13 +99,13 @@ def classifier_of(encoder: Encoder, species: Ints, dimensions: int) -> Floats:
     return rows
 
 
-def with_range(heard: Heard, context: Floats, expected: Expected, species: Ints) -> Floats:
+def with_range(heard: HeardWindows, context: Floats, expected: Expected, species: Ints) -> Floats:
     """`context`, shifted so that the logits of these `species` follow their likelihood, as if untrained."""
     kept = heard.records["species"]
     return context + np.isin(kept, species) * 2 * np.log(expected.likelihoods[kept].clip(min=LEAST) / TYPICAL)
 
 
-def judge_species(heard: Heard, context: Floats, own: Bools, expected: Expected, model: Model) -> list[Species]:
+def name_species(heard: HeardWindows, context: Floats, own: Bools, expected: Expected, model: Model) -> list[Species]:
     """Only the views in `own` can name anything. A species that the bundle has been trained on is left to that."""
     names, records, classes = model.names, heard.records, heard.records["species"]
     assert names is not None
@@ -151,7 +151,7 @@ def suggest(record: np.void, views: Bools, names: Names, taken: set[str]) -> Sug
     return None
 
 
-def context_logits(heard: Heard, before: Heard | None) -> Floats:
+def context_logits(heard: HeardWindows, before: HeardWindows | None) -> Floats:
     """[windows, kept species]: the logit of each one's mean score in its channel, over the last `CONTEXT_S`.
 
     Only the past counts, so live audio and files are decided alike and at once. Each sum is taken in the same order
@@ -159,7 +159,7 @@ def context_logits(heard: Heard, before: Heard | None) -> Floats:
     """
     if not heard.layout.species:
         return np.zeros((len(heard), 0))
-    records = Heard.join([before, heard]).records if before else heard.records
+    records = HeardWindows.join([before, heard]).records if before else heard.records
     present, columns = np.unique(records["species"], return_inverse=True)
     columns = columns.reshape(len(records), -1)
     scores, offsets_s = sigmoid(records["peak_logits"].astype(float)).mean(1), records["offset_s"]

@@ -8,7 +8,7 @@ import numpy as np
 from bioprof_model.audio import WINDOW_S, profile
 from bioprof_model.audio.salience import CALLING, SIGNAL, STEP_S, STEPS
 from bioprof_model.encoders import Encoder
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.support.arrays import Bools, Floats
 
 _ENOUGH_S = 1.5
@@ -34,7 +34,7 @@ class Views:
     tail counts for it. A recording under 8 s is looped, so its later views lie where they begin in the loop.
     """
 
-    def __init__(self, heard: Heard, encoder: Encoder) -> None:
+    def __init__(self, heard: HeardWindows, encoder: Encoder) -> None:
         records, spans = heard.records, np.array(encoder.views_s, float)
         lead, duration = records["lead_s"].astype(float).round(4)[:, None], records["duration_s"][:, None]
         length, width = np.minimum(lead + duration, WINDOW_S), spans[:, 1] - spans[:, 0]

@@ -66,14 +66,14 @@ def class_thresholds(scored: Scored, classes: int, subset_aware: bool = True) ->
 
 @dataclass(frozen=True)
 class Rule:
-    judge: CueScorer
+    cue_scorer: CueScorer
     cues: tuple[str, ...]
     fusion: Fusion
     threshold: float
 
     def __call__(self, embeddings: Floats) -> tuple[Floats, Ints]:
         """Each row's knownness and nearest class."""
-        cues, predicted = self.judge(embeddings, self.cues)
+        cues, predicted = self.cue_scorer(embeddings, self.cues)
         return self.fusion(cues), predicted
 
 

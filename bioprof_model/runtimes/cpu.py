@@ -34,6 +34,6 @@ class CpuRuntime(Runtime):
         return lambda: Encoded.join([future.result() for future in futures])
 
     def _hear(self, window: Window) -> Encoded:
-        audio = window.heard()
+        audio = window.at_32_khz()
         parts = self._network(self.encoder.features(fill(audio, self.encoder.loop_s)[None]))
         return Encoded.of(self.encoder, parts[None], *measure(audio[None]))

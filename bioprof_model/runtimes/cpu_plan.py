@@ -9,8 +9,6 @@ import json
 import logging
 import math
 import os
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +20,11 @@ from filelock import FileLock
 from bioprof_model.encoders import open_encoder
 from bioprof_model.encoders.base import Encoder
 from bioprof_model.encoders.graphs import compile_graph, core, ov
-from bioprof_model.errors import BioprofError, exit_status
+from bioprof_model.errors import BioprofError
 from bioprof_model.runtimes.base import MIN_COSINE, MIN_FLOAT_COSINE, Precision, agreement, probe
 from bioprof_model.runtimes.quantise import quantise
 from bioprof_model.support.arrays import Floats
+from bioprof_model.support.child import Child, ChildEndedError, ChildFaultError, Send
 from bioprof_model.support.files import cache_dir, replacing
 from bioprof_model.support.machine import cores
 
@@ -85,12 +84,14 @@ def plan(encoder: Encoder, precision: Precision, ranges: Floats | None) -> Plan:
 def _run_trials(files: Files) -> None:
     """In a process of their own, so that a daemon doesn't keep PyTorch in memory for months."""
     logging.getLogger(__name__).info("preparing %s for this CPU; this happens once", files.encoder.spec)
-    command = [sys.executable, "-P", "-m", "bioprof_model.runtimes.cpu_plan", files.encoder.spec]
-    ranges = b"" if files.ranges is None else files.ranges.astype(np.float32).tobytes()
-    result = subprocess.run(command, input=ranges, capture_output=True, check=False)
-    if result.returncode:
-        lines = result.stderr.decode(errors="replace").strip().splitlines() or ["it was killed; is memory short?"]
-        raise BioprofError(f"the encoder could not be prepared: {lines[-1].removeprefix('trials: ')}")
+    child = Child(_try_precisions)
+    try:
+        list(child.call(files.encoder.spec, files.ranges))
+    except (ChildEndedError, ChildFaultError) as error:
+        reason = " ".join(str(error).split()) or "it was killed; is memory short?"
+        raise BioprofError(f"the encoder could not be prepared: {reason}") from error
+    finally:
+        child.end()
 
 
 def _digest(*parts: object) -> str:
@@ -159,15 +160,10 @@ def _write(path: Path, result: dict[str, Any]) -> None:
         draft.write_text(json.dumps(result))
 
 
-def _main() -> None:
-    given = np.frombuffer(sys.stdin.buffer.read(), np.float32).reshape(3, -1)
-    files = Files(open_encoder(sys.argv[1]), given if given.size else None)
+def _try_precisions(_send: Send, spec: str, ranges: Floats | None) -> None:
+    files = Files(open_encoder(spec), ranges)
     trials = Trials(files)
     if not files.float_trial.exists():
         trials.floats()
     if files.ranges is not None:
         trials.int8(files.ranges)
-
-
-if __name__ == "__main__":
-    sys.exit(exit_status("trials", _main))

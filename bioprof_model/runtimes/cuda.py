@@ -77,14 +77,14 @@ class Gpu:
 class CudaRuntime(Runtime):
     device = "cuda"
 
-    def __init__(self, encoder: Encoder, precision: Precision, card: Gpu) -> None:
-        self.encoder, self.batch_size, self._card = encoder, _BATCH, card
+    def __init__(self, encoder: Encoder, precision: Precision, gpu: Gpu) -> None:
+        self.encoder, self.batch_size, self._gpu = encoder, _BATCH, gpu
         self._pool = ThreadPoolExecutor(min(8, cores()), "encoder")
         threadpool_limits(min(_HOST_THREADS, cores()), "blas")
         torch.set_num_threads(min(_HOST_THREADS, cores()))
         self._graphs: dict[int, Forward] = {}
         try:
-            self._network, self._dtype = self._choose(encoder.network().to(card.device), precision)
+            self._network, self._dtype = self._choose(encoder.network().to(gpu.device), precision)
         except torch.OutOfMemoryError as error:
             raise _out_of_memory() from error
         self.precision = str(self._dtype).removeprefix("torch.")
@@ -103,12 +103,12 @@ class CudaRuntime(Runtime):
                 self.batch_size //= 2
                 logging.getLogger(__name__).warning("the GPU is short of memory; batches are now %d", self.batch_size)
             if self.batch_size < size:  # only now has the traceback let go of the failed batch
-                self._card.release(self._graphs)
+                self._gpu.release(self._graphs)
         return lambda: Encoded.join([wait() for wait in waits])
 
     def _choose(self, network: torch.nn.Module, precision: Precision) -> tuple[torch.nn.Module, torch.dtype]:
         """The first half precision that agrees with float32 on this card."""
-        features = self.encoder.features(torch.from_numpy(probe()).to(self._card.device))
+        features = self.encoder.features(torch.from_numpy(probe()).to(self._gpu.device))
 
         def embed(candidate: torch.nn.Module, dtype: torch.dtype) -> Floats:
             parts = candidate(features.to(dtype)).float().cpu().numpy()
@@ -127,10 +127,10 @@ class CudaRuntime(Runtime):
     def _launch(self, windows: Sequence[Window]) -> Callable[[], Encoded]:
         size = min(self.batch_size, _SMALL_BATCH if len(windows) <= _SMALL_BATCH else _BATCH)
         if size not in self._graphs:
-            self._graphs[size] = self._card.capture(self._forward, size)
+            self._graphs[size] = self._gpu.capture(self._forward, size)
         audio, measured_here = self._upload(windows)
         outputs = self._graphs[size](audio)
-        finish = self._card.mark()
+        finish = self._gpu.mark()
 
         def wait() -> Encoded:
             finish()
@@ -151,7 +151,7 @@ class CudaRuntime(Runtime):
         for row, window in enumerate(windows):
             rate, samples = (None, prepared[row][0]) if row in prepared else (window.rate, window.audio)
             kinds[rate, samples.dtype][row] = samples
-        audio = torch.empty(len(windows), WINDOW_SAMPLES, device=self._card.device)
+        audio = torch.empty(len(windows), WINDOW_SAMPLES, device=self._gpu.device)
         for (rate, _), rows in kinds.items():
             raw = as_floats(self._send([torch.from_numpy(samples) for samples in rows.values()]))
             (places,) = self._send([torch.tensor(list(rows))])
@@ -160,8 +160,8 @@ class CudaRuntime(Runtime):
 
     def _send(self, rows: list[torch.Tensor]) -> torch.Tensor:
         """One call copies them all, so the interpreter lock is given up only once."""
-        buffer = self._card.buffer((len(rows), len(rows[0])), rows[0].dtype)
-        return self._card.upload(torch.stack(rows, out=buffer))
+        buffer = self._gpu.buffer((len(rows), len(rows[0])), rows[0].dtype)
+        return self._gpu.upload(torch.stack(rows, out=buffer))
 
 
 def _suits_device(window: Window) -> bool:
@@ -170,7 +170,7 @@ def _suits_device(window: Window) -> bool:
 
 def _prepare(window: Window, loop_s: float) -> tuple[Floats, tuple[Floats, Floats]]:
     """The window filled, at 32 kHz, and its measures before the filling."""
-    heard = window.heard()
+    heard = window.at_32_khz()
     return fill(heard, loop_s).astype("float32", copy=False), measure(heard[None])
 
 

@@ -13,7 +13,7 @@ from bioprof_model.decision.species import classifier_of, context_logits, own_lo
 from bioprof_model.encoders import Encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.examples import ABSENT, MADE_UP, PRESENT, UNSAID, Examples, Labelled
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.labels import BACKGROUND, UNKNOWN
 from bioprof_model.model import MIN_SCORE, Model
 from bioprof_model.openset.cues import Space
@@ -134,7 +134,7 @@ def memory_of(bundle: Bundle, encoder: Encoder) -> Labelled:
     logits = np.broadcast_to(plain[:, None, None], (count, 2, views, encoder.species))
     track = np.tile(2 * salience.CALLING * own.calling[:, None], salience.STEPS)
     encoded = Encoded(embeddings[:, None].repeat(1 + views, 1), logits, own.profiles, track)
-    heard = Heard.of(encoder, [Window(np.zeros(0), SAMPLE_RATE)] * count, encoded)
+    heard = HeardWindows.of(encoder, [Window(np.zeros(0), SAMPLE_RATE)] * count, encoded)
     context = np.concatenate([context_logits(heard[[row]], None) for row in range(count)])
     marks = (
         np.where(own.names[:, None] == np.append(labels, ""), PRESENT, ABSENT).astype(np.int8)[:, None].repeat(views, 1)

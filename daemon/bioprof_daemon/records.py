@@ -1,12 +1,13 @@
 """What flows from the sources to the store."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from bioprof_model.audio.windows import Window
 from bioprof_model.decision import Detection, Unknown, Verdict
+from bioprof_model.support.arrays import Floats
 
 Outcome: TypeAlias = Literal["reading", "done", "failed", "live", "lost"]
 Signature: TypeAlias = tuple[int, int, int]
@@ -90,12 +91,29 @@ class Copy:
     receipt: int = 0
 
 
+class PlacedWindow(Protocol):
+    """What storing needs of a window, whether its audio is here or a cluster's worker has heard it."""
+
+    @property
+    def index(self) -> int: ...
+    @property
+    def offset_s(self) -> float: ...
+    @property
+    def duration_s(self) -> float: ...
+    @property
+    def channel(self) -> int: ...
+    def at_32_khz(self) -> Floats: ...
+
+
+AnyWindow = TypeVar("AnyWindow", bound=PlacedWindow)
+
+
 @dataclass(frozen=True, slots=True)
-class Slice:
+class Slice(Generic[AnyWindow]):
     """One window of a recording, once for each channel that is analysed."""
 
     recording: Recording
-    windows: list[Window]
+    windows: Sequence[AnyWindow]
     fresh: bool
     firm: bool = True
     """Whether the audio is certain to be final."""
@@ -111,7 +129,7 @@ class Gap:
     reason: str
 
 
-Item: TypeAlias = RecordingState | Copy | Slice | Gap
+Item: TypeAlias = RecordingState | Copy | Slice[Any] | Gap
 
 
 @dataclass(slots=True)
@@ -151,7 +169,7 @@ class Decided(NamedTuple):
     """A window that has been decided, while its audio is still in memory."""
 
     recording: Recording
-    window: Window
+    window: PlacedWindow
     verdict: Verdict
     fresh: bool
     events: list[Event]

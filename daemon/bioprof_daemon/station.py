@@ -9,12 +9,14 @@ from contextlib import ExitStack, contextmanager
 
 from bioprof_daemon.analysis.pipeline import Pipeline, Serves
 from bioprof_daemon.analysis.writer import Writer
-from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.config.settings import Folder, Settings
 from bioprof_daemon.config.sites import current_sites
 from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.monitoring.source_states import SourceStates
 from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.outputs.wiring import open_outputs
 from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.sources.directory import Directory
 from bioprof_daemon.sources.inbox import Inbox
 from bioprof_daemon.sources.placing import correct_stored, source_zones
@@ -35,7 +37,8 @@ class Station:
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.db = settings, Database(settings.state_dir)
-        self.health, self.metrics = Health(), Metrics(settings)
+        self.threads, self.health, self.metrics = Threads(), Health(), Metrics(settings)
+        self.source_states = SourceStates(self.metrics)
         self.on_hangup: Callable[[], None] = lambda: None
         self.writer: Writer
         self._running = False
@@ -49,48 +52,48 @@ class Station:
         signal.signal(signal.SIGHUP, lambda *_: self.on_hangup())
         with ExitStack() as stack:
             stack.enter_context(self.db.analysing())
-            waiting_for_room(lambda: prepare(self.db), self.health)
+            waiting_for_room(lambda: prepare(self.db), self.threads, self.health)
             sites = current_sites(self.settings)
             with if_room():
                 patterns = {folder.name: folder.time_pattern for folder in self.settings.watch}
                 correct_stored(self.db, sites, source_zones(self.settings), patterns)
-            self.writer = Writer(self.db, self.settings, sites, self.health, self.metrics)
+            self.writer = Writer(self.db, self.settings, sites, self.threads, self.health, self.metrics)
             printer = Printer(sys.stdout, print_replays)
-            outputs = open_outputs(self.settings, self.db, self.health, self.metrics, printer)
+            outputs = open_outputs(self.settings, self.db, self.threads, self.metrics, printer)
             self.writer.listeners = stack.enter_context(outputs)
             janitor = Janitor(self.db, self.settings)
-            thread = self.health.spawn("janitor", lambda: janitor.run(self.health))
+            thread = self.threads.spawn("janitor", lambda: janitor.run(self.threads))
             try:
                 yield
             finally:
-                self.health.stopping.set()
+                self.threads.stopping.set()
             thread.join()
             janitor.tidy()
-            if self.health.failure:
-                raise self.health.failure
-        if self.health.failure:
-            raise self.health.failure
-        if printer.problem and not self.health.was_signalled:
+            if self.threads.failure:
+                raise self.threads.failure
+        if self.threads.failure:
+            raise self.threads.failure
+        if printer.problem and not self.threads.was_signalled:
             raise BioprofError(f"{printer.problem}; the events are stored, and the next run prints them")
 
     def reader(self, cutter: Cutter | None = None) -> Reader:
         """With a thread that tells it what the writer has stored."""
         reader = Reader(self.settings, self.db, self.metrics, cutter)
-        self.health.spawn("receipts", lambda: reader.collect(self.writer.receipts))
+        self.threads.spawn("receipts", lambda: reader.collect(self.writer.receipts))
         return reader
 
     @contextmanager
     def analysing(self, serving: Serves, live_sources: int = 0) -> Iterator[tuple[Inbox, Schedule]]:
         """Yields the ways in, for live audio and for files. At the end, what is already in the encoder is stored."""
         inbox = Inbox(2 * serving.scorer.runtime.batch_size, live_sources)
-        pipeline = Pipeline(inbox, serving, self.writer, self.health, self.metrics, live=live_sources > 0)
+        pipeline = Pipeline(inbox, serving, self.writer, self.threads, self.health, self.metrics, live=live_sources > 0)
         self.now_running()
-        yield inbox, Schedule(self.reader(), inbox, self.health)
-        self.health.stopping.set()
+        yield inbox, Schedule(self.reader(), inbox, self.threads, self.health)
+        self.threads.stopping.set()
         inbox.refuse_files()
         inbox.close()
         deadline = time.monotonic() + _LAST_BATCHES_S
-        while pipeline.thread.is_alive() and not self.health.failure:
+        while pipeline.thread.is_alive() and not self.threads.failure:
             pipeline.thread.join(_TICK_S)
             if time.monotonic() > deadline:
                 raise BioprofError("the last batch didn't finish; its audio will be read again at the next start")
@@ -100,21 +103,24 @@ class Station:
         self._running = True
 
     def directories(self, schedule: Callable[[FileVisit, tuple[float, ...]], None]) -> list[Directory]:
-        shared = self.settings, schedule, self.health, self.metrics
-        return [
-            Directory(folder, recordings.settled_files(self.db, folder.name, str(folder.channel)), *shared)
-            for folder in self.settings.watch
-        ]
+        shared = self.settings, schedule, self.threads, self.health, self.source_states
+
+        def open_folder(folder: Folder) -> Directory:
+            directory = Directory(folder, recordings.settled_files(self.db, folder.name, str(folder.channel)), *shared)
+            self.metrics.backlog.labels(folder.name).set_function(lambda: directory.backlog)
+            return directory
+
+        return list(map(open_folder, self.settings.watch))
 
     def wait_until(self, is_done: Callable[[], bool]) -> bool:
         """False if told to stop first."""
         while not is_done():
-            if self.health.stopping.wait(_TICK_S):
+            if self.threads.stopping.wait(_TICK_S):
                 return False
         return True
 
     def _on_stop(self, *_: object) -> None:
         if not self._running:
             raise SystemExit(0)
-        self.health.was_signalled = True
-        threading.Thread(target=self.health.stopping.set).start()  # the interrupted code may hold the event's lock
+        self.threads.was_signalled = True
+        threading.Thread(target=self.threads.stopping.set).start()  # the interrupted code may hold the event's lock

@@ -37,7 +37,7 @@ def catch_up(db: Database, settings: Settings) -> int | None:
 def follow(station: Station, serving: Serving) -> None:
     """Until told to stop. A replay takes turns with new audio."""
     reported = None
-    while not station.health.stopping.wait(1):
+    while not station.threads.stopping.wait(1):
         try:
             sites, reported = current_sites(station.settings), None
         except UsageError as error:
@@ -50,7 +50,7 @@ def follow(station: Station, serving: Serving) -> None:
                     correct_stored(station.db, sites, source_zones(station.settings))
                     station.writer.sites = sites
             # The pause lets the batches that the last model began be stored.
-            if station.db.fact("replay_asked") and serving.is_current() and not station.health.stopping.wait(1):
+            if station.db.fact("replay_asked") and serving.is_current() and not station.threads.stopping.wait(1):
                 replay(station, serving)
 
 
@@ -60,7 +60,7 @@ def replay(station: Station, serving: Serving) -> None:
         replay_if_asked(station.db, station.settings, model, station.writer.paused) if serving.is_current() else ()
     ):
         count += replayed
-        if station.health.stopping.wait(0.01) or serving.scorer.model is not model:
+        if station.threads.stopping.wait(0.01) or serving.scorer.model is not model:
             break
     if count:
         _log.info("stored recordings were decided again", bundle=model.id, recordings=count)

@@ -11,7 +11,7 @@ from statistics import median
 
 from bioprof_model.audio import PROPRIETARY_SUFFIXES, SUFFIXES
 from bioprof_model.errors import BioprofError
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.labels import BACKGROUND, UNKNOWN, folder_label, folder_labels
 from bioprof_model.support.files import printable
 from bioprof_model.support.tables import counted
@@ -51,7 +51,7 @@ class LabelledFile:
     """Files that share this stay on the same side of a split."""
     span_s: tuple[float, float] | None = None
     """If only this excerpt is to be heard."""
-    heard: Heard | None = field(default=None, compare=False)
+    heard: HeardWindows | None = field(default=None, compare=False)
     """If its audio isn't at hand, and this stands for it. `path` is then only a name."""
 
     @property

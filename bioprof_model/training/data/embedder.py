@@ -24,7 +24,7 @@ from bioprof_model.audio.parallel import Decoders, decoder_count
 from bioprof_model.audio.windows import Window, as_floats, cut
 from bioprof_model.encoders import BirdMAE, Encoder
 from bioprof_model.errors import AudioError, BioprofError
-from bioprof_model.heard import Heard, Layout
+from bioprof_model.heard import HeardWindows, Layout
 from bioprof_model.runtimes.base import Device, Runtime
 from bioprof_model.runtimes.devices import open_runtime
 from bioprof_model.support.arrays import Floats, Samples
@@ -71,16 +71,16 @@ class EmbeddingCache:
     def has_heard(self, key: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM parts WHERE key = ? AND is_last", (key,)).fetchone())
 
-    def heard(self, key: str) -> Iterator[tuple[Heard, Floats]]:
+    def heard(self, key: str) -> Iterator[tuple[HeardWindows, Floats]]:
         """A part at a time, each with its whole windows' embeddings before rounding."""
         parts = self._db.execute("SELECT part FROM parts WHERE key = ? ORDER BY part", (key,)).fetchall()
         for (part,) in parts:
             one = "SELECT layout, heard, exact FROM parts WHERE key = ? AND part = ?"
             layout, data, exact = self._db.execute(one, (key, part)).fetchone()
-            heard = Heard.from_bytes(Layout(*json.loads(layout)), data)
+            heard = HeardWindows.from_bytes(Layout(*json.loads(layout)), data)
             yield heard, np.frombuffer(exact, np.float32).reshape(len(heard), -1)
 
-    def put_heard(self, key: str, part: int, is_last: bool, heard: Heard, exact: Floats) -> None:
+    def put_heard(self, key: str, part: int, is_last: bool, heard: HeardWindows, exact: Floats) -> None:
         data = heard.to_bytes(), exact.astype(np.float32).tobytes()
         self._replace("parts", key, part, is_last, json.dumps(heard.layout), *data)
 
@@ -160,31 +160,31 @@ class Embedder:
 
     def _as_heard(self, window: Window, job: Job) -> Window | None:
         if job.make:
-            audio = job.make(window.heard(), seeded(f"{job.key} {window.index}"))
+            audio = job.make(window.at_32_khz(), seeded(f"{job.key} {window.index}"))
             return Window(audio, SAMPLE_RATE, window.index, window.offset_s, len(audio) / SAMPLE_RATE)
         if not self._first_5_s:
             return window
         if window.index:
             return None
-        audio = window.heard()[:_PUBLISHED_SAMPLES]
+        audio = window.at_32_khz()[:_PUBLISHED_SAMPLES]
         return Window(np.pad(audio, (0, WINDOW_SAMPLES - len(audio))), SAMPLE_RATE)
 
     def _compute(self, entries: Iterable[_Entry]) -> None:
         part = int(self._first_5_s and isinstance(self.encoder, BirdMAE))  # its first view is the published input
 
-        def start(batch: list[_Entry]) -> Callable[[], Iterator[tuple[_Entry, Floats, Heard]]]:
+        def start(batch: list[_Entry]) -> Callable[[], Iterator[tuple[_Entry, Floats, HeardWindows]]]:
             windows = [window for _, _, window in batch]
             wait = self.runtime.start(windows)
 
-            def finish() -> Iterator[tuple[_Entry, Floats, Heard]]:
-                heard = Heard.of(self.encoder, windows, encoded := wait())
+            def finish() -> Iterator[tuple[_Entry, Floats, HeardWindows]]:
+                heard = HeardWindows.of(self.encoder, windows, encoded := wait())
                 exact = encoded.embeddings[:, part]
                 return ((entry, exact[n], heard[n : n + 1]) for n, entry in enumerate(batch))
 
             return finish
 
         for _, results in groupby(overlapped(entries, self.runtime.batch_size, start), lambda result: result[0][0]):
-            held: dict[Job, list[tuple[Floats, Heard]]] = defaultdict(list)
+            held: dict[Job, list[tuple[Floats, HeardWindows]]] = defaultdict(list)
             stored: dict[Job, int] = defaultdict(int)
             for (_, job, _), exact, heard in results:
                 if len(held[job]) == _WINDOWS_A_PART:
@@ -194,9 +194,9 @@ class Embedder:
             for job, windows in held.items():
                 self._store(job, stored[job], True, windows)
 
-    def _store(self, job: Job, part: int, is_last: bool, windows: list[tuple[Floats, Heard]]) -> None:
+    def _store(self, job: Job, part: int, is_last: bool, windows: list[tuple[Floats, HeardWindows]]) -> None:
         exact, heard = zip(*windows, strict=True)
-        self.cache.put_heard(job.key, part, is_last, Heard.join(heard), np.stack(exact))
+        self.cache.put_heard(job.key, part, is_last, HeardWindows.join(heard), np.stack(exact))
 
 
 def seeded(key: str) -> np.random.Generator:

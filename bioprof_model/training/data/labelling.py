@@ -17,7 +17,7 @@ from bioprof_model.decision.species import context_logits
 from bioprof_model.decision.views import Views
 from bioprof_model.errors import BioprofError
 from bioprof_model.examples import ABSENT, MADE_UP, PRESENT, REJECTED, UNSAID, Labelled
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.labels import BACKGROUND
 from bioprof_model.support.arrays import Bools, Floats
 from bioprof_model.training.data import augment
@@ -168,7 +168,7 @@ def pauses(profiles: Floats) -> Bools:
     return profile.is_steady(profiles) & (profiles[:, profile.CONTRAST] > _CLEAR_CALL_DB).any()
 
 
-def _marks(file: LabelledFile, labels: tuple[str, ...], heard: Heard, views: Views) -> NDArray[np.int8]:
+def _marks(file: LabelledFile, labels: tuple[str, ...], heard: HeardWindows, views: Views) -> NDArray[np.int8]:
     """Later steps overrule earlier ones: the default, then absences, slivers of marks, and marks."""
     offsets_s = heard.records["offset_s"][:, None]
     starts_s, ends_s = offsets_s + views.starts_s, offsets_s + views.ends_s

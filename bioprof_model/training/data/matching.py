@@ -106,14 +106,16 @@ class _Index:
         name = _plain(table.name)
         ends = [mark.start() for mark in re.finditer(r"\.|[ _-]+(?=[^\W\d_])", name)]
         stems = [name[:end] for end in reversed(ends)]
-        beside = (self._by_folder.get((table.parent, stem)) for stem in stems)
-        return next(filter(None, beside), None) or next(filter(None, (self.find(own, table) for own in stems)), None)
+        in_same_folder = (self._by_folder.get((table.parent, stem)) for stem in stems)
+        return next(filter(None, in_same_folder), None) or next(
+            filter(None, (self.find(own, table) for own in stems)), None
+        )
 
     def find(self, written: str, table: Path) -> Path | None:
         """By its name, or by its stem if it has since been converted. Of several, the one whose folders agree most."""
         wanted = PurePosixPath(_plain(written))
-        if len(wanted.parts) == 1 and (beside := self._by_folder.get((table.parent, wanted.name))):
-            return beside
+        if len(wanted.parts) == 1 and (in_same_folder := self._by_folder.get((table.parent, wanted.name))):
+            return in_same_folder
         paths = self._by_name.get(wanted.name) or self._by_stem.get(wanted.name) or self._by_stem.get(wanted.stem, [])
         if len(paths) < 2:
             return next(iter(paths), None)

@@ -77,10 +77,10 @@ def fit_paper(
         merit=lambda head: float((head.logits(checked_z).argmax(1) == checked_labels).mean()),
         track=partial(tqdm, desc="training as published", leave=False, mininterval=1),
     )
-    judge, rows = CueScorer(head), np.flatnonzero(checked | (splits == "val_unknown"))
-    fusion, threshold, scored = calibrate(*judge(z[rows], PAPER_CUES), labels[rows])
+    cue_scorer, rows = CueScorer(head), np.flatnonzero(checked | (splits == "val_unknown"))
+    fusion, threshold, scored = calibrate(*cue_scorer(z[rows], PAPER_CUES), labels[rows])
     memory = _remember(examples, taught | (splits == "oe"), rng)
-    return PaperFit(Rule(judge, PAPER_CUES, fusion, threshold), memory, rows, scored)
+    return PaperFit(Rule(cue_scorer, PAPER_CUES, fusion, threshold), memory, rows, scored)
 
 
 def _remember(examples: Examples, rows: Bools, rng: np.random.Generator) -> Examples:

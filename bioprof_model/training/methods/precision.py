@@ -36,7 +36,7 @@ def activation_ranges(embedder: Embedder, clips: Sequence[Clip]) -> Floats | Non
         from bioprof_model.runtimes.cpu_plan import plan
         from bioprof_model.runtimes.quantise import measure
 
-        audio = [fill(first_window(clip).heard()) for clip in chosen]
+        audio = [fill(first_window(clip).at_32_khz()) for clip in chosen]
         audio += [np.zeros(WINDOW_SAMPLES, np.float32), *synthetic.scenes(3, seed=2)]
         features = (np.ascontiguousarray(encoder.features(window[None])) for window in audio)
         ranges = embedder.cache.put_array(key, measure(plan(encoder, "float32", None).graph, features, cores()))

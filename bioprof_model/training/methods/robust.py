@@ -276,11 +276,11 @@ class _Task:
 
         passed, lively = passed & ~self._is_background, (passed & self._is_background).any(2)
         left = np.where(passed.any((1, 2))[:, None], views.left_over(explaining(passed, calibration), rows), True)
-        alone, beside = np.where(left & audible & ~lively, novelty, -np.inf).max(1), novelty.max(1)
+        alone, anywhere = np.where(left & audible & ~lively, novelty, -np.inf).max(1), novelty.max(1)
         # A clip's bird that is missed had better be called unknown than nothing, so that isn't counted as false.
         alone[is_familiar & windows.from_clip[rows] & ~passed.any((1, 2))] = -np.inf
         counts = is_unknown * windows.weights[rows], is_familiar * is_real * windows.weights[rows]
-        low, high = _novelty_thresholds(alone, beside, counts[0], counts[1], 1 if self.is_annotated else 3)
+        low, high = _novelty_thresholds(alone, anywhere, counts[0], counts[1], 1 if self.is_annotated else 3)
         thresholds = np.array([low, low, high, high] if self.is_annotated else [-_NEVER, low, high, _NEVER])
         return replace(calibration, novelty_weights=weights, novelty_thresholds=thresholds)
 
@@ -354,7 +354,7 @@ def _thresholds(
 
 
 def _novelty_thresholds(
-    alone: Floats, beside: Floats, unknown: Floats, familiar: Floats, cost: float
+    alone: Floats, anywhere: Floats, unknown: Floats, familiar: Floats, cost: float
 ) -> tuple[float, float]:
     """For a sound by itself, as low as the `familiar` windows allow; beside a detection, where it pays at this `cost`
     of a false one. `unknown` and `familiar` are the windows' weights."""
@@ -362,6 +362,6 @@ def _novelty_thresholds(
         return -_NEVER, _NEVER
     steps = np.concatenate([[-_NEVER], _STEPS, [_NEVER]])
     unknown, familiar = (own / max(own.sum(), 1e-9) for own in (unknown, familiar))
-    found, false = ((beside >= steps[:, None]) @ own for own in (unknown, familiar))
+    found, false = ((anywhere >= steps[:, None]) @ own for own in (unknown, familiar))
     high = steps[::-1][np.argmax(np.where(false <= _FALSE_UNKNOWNS, found - cost * false, -np.inf)[::-1])]
-    return steps[np.argmax(((alone >= steps[:, None]) | (beside >= high)) @ familiar <= _FALSE_UNKNOWNS)], high
+    return steps[np.argmax(((alone >= steps[:, None]) | (anywhere >= high)) @ familiar <= _FALSE_UNKNOWNS)], high

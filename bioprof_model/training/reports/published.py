@@ -122,8 +122,8 @@ def write_ablations(
             yield name, evaluate(Scored(*fit.rule(test.embeddings), truth), fit.rule.threshold)
 
     def cue_sets() -> _Rows:
-        held_out, held_out_predicted = full.rule.judge(source.embeddings[full.rows], PAPER_CUES)
-        cues, predicted = full.rule.judge(test.embeddings, PAPER_CUES)
+        held_out, held_out_predicted = full.rule.cue_scorer(source.embeddings[full.rows], PAPER_CUES)
+        cues, predicted = full.rule.cue_scorer(test.embeddings, PAPER_CUES)
         for size in range(1, len(PAPER_CUES) + 1):
             for chosen in map(list, combinations(range(len(PAPER_CUES)), size)):
                 fusion, threshold, _ = calibrate(held_out[:, chosen], held_out_predicted, full.held_out.labels)

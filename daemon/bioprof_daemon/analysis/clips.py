@@ -103,7 +103,7 @@ class Clips:
 
     def _write(self, decided: Decided, is_sample: bool) -> Saved | None:
         recording, window, verdict, _, events = decided
-        name, audio = short_hash(events[0].id, time.time_ns()), window.heard()
+        name, audio = short_hash(events[0].id, time.time_ns()), window.at_32_khz()
         is_named_speech = names_speech(detection.label for detection in verdict.detections)
         if not self._settings.save_speech and (is_named_speech or self._has_speech(audio)):
             for event in events:

@@ -12,19 +12,16 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bioprof_daemon.config.settings import Settings
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Item, Recording, Slice
 from bioprof_daemon.sources.reader import FileVisit, Reader, cut_here
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.recording import Audio
 from bioprof_model.audio.wav import Wav
-from bioprof_model.audio.windows import Window
 from bioprof_model.encoders import open_encoder
 from bioprof_model.errors import AudioError, BioprofError
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
 from bioprof_model.runtimes.base import Runtime
 from bioprof_model.runtimes.devices import open_runtime
@@ -36,27 +33,31 @@ _RETRIES = 10
 _MAX_OPEN_FILES, _ITEMS_A_COMMIT = 256, 256
 _runtimes: dict[str, Runtime] = {}
 
-_Result = tuple[list[Heard], str, bool]
+_Result = tuple[list[HeardWindows], str, bool]
 """What was heard, then the file's flaw and whether it was repaired."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class HeardWindow(Window):
+@dataclass(frozen=True)
+class RemoteWindow:
     """A window that a worker has heard. Its audio is read here only if it is to be saved as a clip."""
 
-    record: Heard
+    index: int
+    offset_s: float
+    duration_s: float
+    channel: int
+    record: HeardWindows
     path: Path
     recording: Recording
 
-    def heard(self) -> Floats:
+    @classmethod
+    def of(cls, record: HeardWindows, path: Path, recording: Recording) -> "RemoteWindow":
+        index, offset_s, duration_s, channel = record.records[["index", "offset_s", "duration_s", "channel"]].item()
+        return cls(index, offset_s, duration_s, channel, record, path, recording)
+
+    def at_32_khz(self) -> Floats:
         with open_audio(self.path) as audio:
             windows = next(cut_here(self.path, audio, replace(self.recording, next_window=self.index)))
-            return next(window for window in windows if window.channel == self.channel).heard()
-
-
-def _heard_window(record: Heard, path: Path, recording: Recording) -> Window:
-    place = record.records[["index", "offset_s", "duration_s", "channel"]].item()
-    return HeardWindow(np.zeros(0, np.float32), recording.rate, *place, record=record, path=path, recording=recording)
+            return next(window for window in windows if window.channel == self.channel).at_32_khz()
 
 
 def hear_part(wanted: tuple[Any, ...], path: Path, recording: Recording, count: int | None) -> _Result:
@@ -75,7 +76,7 @@ def hear_part(wanted: tuple[Any, ...], path: Path, recording: Recording, count: 
 
 
 class Cluster:
-    def __init__(self, address: str, settings: Settings, model: Model, health: Health) -> None:
+    def __init__(self, address: str, settings: Settings, model: Model, threads: Threads) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         try:
             import ray
@@ -95,9 +96,9 @@ class Cluster:
         # Ray would otherwise end a GPU worker, and unload its encoder, after each task.
         self._task = ray.remote(num_cpus=1, num_gpus=int(bool(gpus)), max_retries=_RETRIES, max_calls=0)(hear_part)
         wanted = model.encoder.spec, model.encoder.id, self.device, *model.allowed(settings.precision)
-        self._ray, self._encoder, self._health = ray, ray.put(wanted), health
+        self._ray, self._encoder, self._threads = ray, ray.put(wanted), threads
 
-    def cut(self, path: Path, audio: Audio, recording: Recording) -> Iterator[list[Window]]:
+    def cut(self, path: Path, audio: Audio, recording: Recording) -> Iterator[list[RemoteWindow]]:
         """Stands in for `cut_here`. A WAV can be entered anywhere, so a long one is shared among workers."""
         firsts = range(recording.next_window, math.ceil(audio.duration_s / recording.hop_s), _TASK_WINDOWS)
         parts = (
@@ -110,29 +111,28 @@ class Cluster:
         while tasks:
             heard, flaw, repaired = self._result(tasks.popleft())
             audio.flaw, audio.repaired = audio.flaw or flaw, audio.repaired or repaired
-            windows = (_heard_window(part[n : n + 1], path, recording) for part in heard for n in range(len(part)))
+            windows = (RemoteWindow.of(part[n : n + 1], path, recording) for part in heard for n in range(len(part)))
             yield from (list(channels) for _, channels in groupby(windows, lambda window: window.index))
 
-    def read(self, reader: Reader, visits: deque[FileVisit]) -> Iterator[tuple[list[Item], Heard | None]]:
+    def read(self, reader: Reader, visits: deque[FileVisit]) -> Iterator[tuple[list[Item], HeardWindows | None]]:
         """Empty `visits`, many at once, and yield batches to store in their order. `reader` must cut with `cut`."""
         ahead = min(_MAX_OPEN_FILES, 4 * self.slots)
         pool, begun = ThreadPoolExecutor(ahead), deque[Future[list[Item]]]()
-        while (visits or begun) and not self._health.stopping.is_set():
+        while (visits or begun) and not self._threads.stopping.is_set():
             while visits and len(begun) < ahead:
                 begun.append(pool.submit(list, reader.read(visits.popleft())))
             items = begun.popleft().result()
             for start in range(0, len(items), _ITEMS_A_COMMIT):
                 batch = items[start : start + _ITEMS_A_COMMIT]
-                windows = [window for item in batch if isinstance(item, Slice) for window in item.windows]
-                parts = [window.record for window in windows if isinstance(window, HeardWindow)]
-                yield batch, Heard.join(parts) if parts else None
+                parts = [window.record for item in batch if isinstance(item, Slice) for window in item.windows]
+                yield batch, HeardWindows.join(parts) if parts else None
 
     def close(self) -> None:
         self._ray.shutdown()
 
     def _result(self, task: Any) -> _Result:
         while not self._ray.wait([task], timeout=0.5)[0]:
-            if self._health.stopping.is_set():
+            if self._threads.stopping.is_set():
                 raise BioprofError("stopped; run it again to go on")
         try:
             return self._ray.get(task)

@@ -10,9 +10,10 @@ from typing import NamedTuple, Protocol
 from bioprof_daemon.analysis.writer import Writer
 from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Item, Slice
 from bioprof_daemon.sources.inbox import Inbox
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.scorer import Scorer, start_hearing
 from bioprof_model.support.machine import cores
 
@@ -24,14 +25,14 @@ _MAX_UNSTORED = 3
 class _Started(NamedTuple):
     items: Sequence[Item]
     scorer: Scorer
-    wait: Callable[[], Heard] | None
+    wait: Callable[[], HeardWindows] | None
     began: float
 
 
 class _Scored(NamedTuple):
     items: Sequence[Item]
     scorer: Scorer
-    heard: Heard | None
+    heard: HeardWindows | None
 
 
 class Serves(Protocol):
@@ -42,16 +43,23 @@ class Pipeline:
     """Two batches are in the encoder at once, so that it never waits, while earlier ones are being stored."""
 
     def __init__(
-        self, inbox: Inbox, serving: Serves, writer: Writer, health: Health, metrics: Metrics, live: bool
+        self,
+        inbox: Inbox,
+        serving: Serves,
+        writer: Writer,
+        threads: Threads,
+        health: Health,
+        metrics: Metrics,
+        live: bool,
     ) -> None:
         self._inbox, self._serving, self._writer = inbox, serving, writer
         self._health, self._metrics, self._live = health, metrics, live
         self._places = threading.Semaphore(2)
         self._started: queue.SimpleQueue[_Started | None] = queue.SimpleQueue()
         self._scored: queue.Queue[_Scored | None] = queue.Queue(_MAX_UNSTORED)
-        health.spawn("batcher", self._batch)
-        health.spawn("collector", self._collect)
-        self.thread = health.spawn("writer", self._write)
+        threads.spawn("batcher", self._batch)
+        threads.spawn("collector", self._collect)
+        self.thread = threads.spawn("writer", self._write)
 
     def _batch(self) -> None:
         while self._places.acquire() and (items := self._inbox.take(self._size(), _LINGER_S)):
@@ -91,5 +99,5 @@ class Pipeline:
             items = [item for batch in batches for item in batch.items]
             heard = [batch.heard for batch in batches if batch.heard]
             with self._health.working("storing events"):
-                self._writer.write(items, Heard.join(heard) if heard else None, scorer.model)
+                self._writer.write(items, HeardWindows.join(heard) if heard else None, scorer.model)
         return waiting[-1] is not None

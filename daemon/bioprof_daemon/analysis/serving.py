@@ -10,7 +10,7 @@ from bioprof_daemon.analysis.model_choice import base_folder, current_model, rem
 from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.config.sites import current_sites
 from bioprof_daemon.monitoring.metrics import Metrics
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room
@@ -20,7 +20,7 @@ from bioprof_model.decision import Stretch, decide
 from bioprof_model.encoders import BirdNET
 from bioprof_model.encoders.birdnet_files import TERMS
 from bioprof_model.errors import BioprofError, UsageError
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
 from bioprof_model.scorer import Scorer
 from bioprof_model.support.machine import GPU_PROBLEMS, why_no_gpu
@@ -73,8 +73,8 @@ class Serving:
         self._seen = self._state()
         self._serve(self._open(current_model(settings, db)))
 
-    def watch(self, health: Health) -> None:
-        while not health.stopping.is_set():
+    def watch(self, threads: Threads) -> None:
+        while not threads.stopping.is_set():
             asked = self.reload_asked.wait(_POLL_S)
             self.reload_asked.clear()
             if (state := self._state()) != self._seen or asked:
@@ -106,7 +106,7 @@ class Serving:
             if not same_runtime:
                 scorer.score_array(np.zeros(SAMPLE_RATE), SAMPLE_RATE)
             elif model.bundle:
-                decide([Stretch(Heard.silent(model.encoder, model.bundle.dimensions))], model)
+                decide([Stretch(HeardWindows.silent(model.encoder, model.bundle.dimensions))], model)
         except Exception as error:  # whatever is wrong with it, the station must go on
             _log.error("new bundle refused; keeping the old one", bundle=old.model.id, reason=str(error))
             self._metrics.reloads.labels("refused").inc()

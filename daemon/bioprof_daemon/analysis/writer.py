@@ -23,7 +23,8 @@ from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.config.sites import Sites
 from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.process.health import Health
-from bioprof_daemon.records import Copy, Decided, Event, Item, Recording, RecordingState, Slice
+from bioprof_daemon.process.threads import Threads
+from bioprof_daemon.records import Copy, Decided, Event, Item, PlacedWindow, Recording, RecordingState, Slice
 from bioprof_daemon.sources.placing import placed, source_zones
 from bioprof_daemon.store import alerts, attaching, clips, events, recordings, spaces
 from bioprof_daemon.store import heard as heard_table
@@ -33,7 +34,7 @@ from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.audio.profile import FLAT_DBFS
 from bioprof_model.decision import Stretch, Unknown, context_after, decide
 from bioprof_model.decision.species import CONTEXT_S
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
 from bioprof_model.support.arrays import Floats
 
@@ -42,7 +43,7 @@ _log = structlog.get_logger()
 
 
 class _Batch(NamedTuple):
-    heard: Heard
+    heard: HeardWindows
     stretches: list[tuple[Recording, Stretch]]
     windows: list[Decided]
     events: list[Event]
@@ -53,8 +54,11 @@ class _Batch(NamedTuple):
 
 
 class Writer:
-    def __init__(self, db: Database, settings: Settings, sites: Sites, health: Health, metrics: Metrics) -> None:
-        self._db, self._settings, self._health, self._metrics = db, settings, health, metrics
+    def __init__(
+        self, db: Database, settings: Settings, sites: Sites, threads: Threads, health: Health, metrics: Metrics
+    ) -> None:
+        self._db, self._settings, self._metrics = db, settings, metrics
+        self._threads, self._health = threads, health
         self._clips, self._alerts = Clips(db, settings), Alerts(db, settings.alert_cooldown_s)
         self._firsts = Firsts(db, settings)
         self.sites = sites
@@ -64,14 +68,14 @@ class Writer:
         self._space: EmbeddingSpace
         self._groups: Groups
         self._backgrounds: Backgrounds
-        self._contexts: dict[str, Heard] = {}
+        self._contexts: dict[str, HeardWindows] = {}
         """By key: the last windows of the recordings that were met last."""
         self.listeners: list[Callable[[], None]] = []
         """Each wakes an output's own thread."""
         self.receipts = SimpleQueue[int]()
         """The `receipt` of each note that has been stored."""
 
-    def write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
+    def write(self, items: Sequence[Item], heard: HeardWindows | None, model: Model) -> None:
         """`heard` has a row for each window of the slices among `items`."""
         with self._lock:
             self._write(list(map(self._with_place, items)), heard, model)
@@ -98,9 +102,9 @@ class Writer:
         own = replace(recording, given_place=str(given)) if given and not recording.given_place else recording
         return placed(own, self.sites, source_zones(settings).get(recording.source))
 
-    def _write(self, items: Sequence[Item], heard: Heard | None, model: Model) -> None:
+    def _write(self, items: Sequence[Item], heard: HeardWindows | None, model: Model) -> None:
         batch = self._decide([item for item in items if isinstance(item, Slice)], heard, model) if heard else None
-        waiting_for_room(lambda: self._commit(items, batch, model), self._health)
+        waiting_for_room(lambda: self._commit(items, batch, model), self._threads, self._health)
         if batch:
             self._groups.saved()
             self._backgrounds.saved()
@@ -115,9 +119,11 @@ class Writer:
             if isinstance(item, RecordingState | Copy) and item.receipt:
                 self.receipts.put(item.receipt)
 
-    def _decide(self, slices: list[Slice], heard: Heard, model: Model) -> _Batch:
+    def _decide(self, slices: list[Slice[PlacedWindow]], heard: HeardWindows, model: Model) -> _Batch:
         if model.encoder.id != self._embedding_id:
-            self._space = waiting_for_room(lambda: EmbeddingSpace.of(self._db, model, heard.layout), self._health)
+            self._space = waiting_for_room(
+                lambda: EmbeddingSpace.of(self._db, model, heard.layout), self._threads, self._health
+            )
             self._groups = Groups(self._db, self._space)
             self._backgrounds, self._contexts = Backgrounds(self._db, self._space), {}
             self._embedding_id = model.encoder.id
@@ -134,7 +140,9 @@ class Writer:
         raised += self._firsts.consider(found, model)
         return _Batch(heard, stretches, windows, found, directions, self._clips.save(windows), raised)
 
-    def _stretches(self, slices: list[Slice], heard: Heard, model: Model) -> list[tuple[Recording, Stretch]]:
+    def _stretches(
+        self, slices: list[Slice[PlacedWindow]], heard: HeardWindows, model: Model
+    ) -> list[tuple[Recording, Stretch]]:
         self._contexts = dict(list(self._contexts.items())[-_CONTEXTS_HELD:])  # all of these have been stored
         stretches, done = [], 0
         for key, run in groupby(slices, lambda item: item.recording.key):
@@ -148,7 +156,7 @@ class Writer:
             done += count
         return stretches
 
-    def _context(self, recording: Recording, first: int) -> Heard | None:
+    def _context(self, recording: Recording, first: int) -> HeardWindows | None:
         """The windows before number `first`. After a restart they come from the store, and are the same."""
         held = self._contexts.pop(recording.key, None)
         if not first or (held and held.records["index"][-1] == first - 1):
@@ -172,16 +180,16 @@ class Writer:
     def _commit(self, items: Sequence[Item], batch: _Batch | None, model: Model) -> None:
         with self._db.transaction() as connection:
             ids, later = recordings.save_progress(connection, items)
-            notes = [item for item in items if isinstance(item, RecordingState) and item.receipt]
+            states = [item for item in items if isinstance(item, RecordingState) and item.receipt]
             if batch:
                 self._store(connection, batch, ids, model)
-            for note in later:
-                recordings.save(connection, note)
-                if note.recording.replaces and note.recording.outcome == "done":
-                    recordings.take_over(connection, note.recording, model.id)
+            for state in later:
+                recordings.save(connection, state)
+                if state.recording.replaces and state.recording.outcome == "done":
+                    recordings.take_over(connection, state.recording, model.id)
             for copy in (item for item in items if isinstance(item, Copy)):
                 recordings.save_copy(connection, copy)
-            attaching.attach_where_labelled(connection, [note.recording.key for note in notes])
+            attaching.attach_where_labelled(connection, [state.recording.key for state in states])
 
     def _store(self, connection: sqlite3.Connection, batch: _Batch, ids: dict[str, int], model: Model) -> None:
         heard_table.insert(connection, [ids[own.recording.key] for own in batch.windows], batch.heard, self._space)

@@ -15,7 +15,7 @@ import numpy as np
 
 from bioprof_daemon.analysis.model_choice import base_folder, current_model
 from bioprof_daemon.config.settings import Folder, Microphone, Settings, Stream
-from bioprof_daemon.monitoring.metrics import STATES
+from bioprof_daemon.monitoring.source_states import STATES
 from bioprof_daemon.outputs.mqtt import broker_address
 from bioprof_daemon.process import tls
 from bioprof_daemon.process.terminal import harmless

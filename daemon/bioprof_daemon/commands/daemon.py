@@ -26,7 +26,7 @@ def run_daemon(settings: Settings) -> None:
     if not settings.sources:
         raise UsageError("there is nothing to listen to; give --watch DIR, --mic or --stream URL")
     station = Station(settings)
-    db, health, metrics = station.db, station.health, station.metrics
+    db, threads, health, metrics = station.db, station.threads, station.health, station.metrics
     live = [source for source in settings.sources if isinstance(source, Microphone | Stream)]
     with ExitStack() as stack:
         with systemd.starting():
@@ -37,17 +37,16 @@ def run_daemon(settings: Settings) -> None:
         inbox, schedule = stack.enter_context(station.analysing(serving, len(live)))
         directories = station.directories(schedule.add)
         for directory in directories:
-            health.spawn("directory", directory.watch)
+            threads.spawn("directory", directory.watch)
         listeners = []
         for source in live:
             stored_until = recordings.live_until(db, source.name, time.time())
-            listeners.append(
-                health.spawn("live", Live(source, settings.hop_s, inbox, health, metrics, stored_until).run)
-            )
-        health.spawn("bundle", lambda: serving.watch(health))
-        health.spawn("upkeep", lambda: upkeep.follow(station, serving))
+            listening = Live(source, settings.hop_s, inbox, threads, metrics, station.source_states, stored_until)
+            listeners.append(threads.spawn("live", listening.run))
+        threads.spawn("bundle", lambda: serving.watch(threads))
+        threads.spawn("upkeep", lambda: upkeep.follow(station, serving))
         metrics.healthy.set_function(lambda: health.problem(settings.stall_s) is None)
-        url = serve(listener, settings, db, health, metrics)
+        url = serve(listener, settings, db, threads, health, metrics)
         _log.info("ready", page=url, metrics=f"{url}metrics", sources=", ".join(s.name for s in settings.sources))
         systemd.notify("READY=1")
         _supervise(station, dict(zip((folder.name for folder in settings.watch), directories, strict=True)))
@@ -78,10 +77,10 @@ def _supervise(station: Station, directories: dict[str, Directory]) -> None:
         sources = [
             {"name": name, "state": state, "backlog": None}
             | (directories[name].report() if name in directories else {})
-            for name, state in sorted(station.metrics.states.items())
+            for name, state in sorted(station.source_states.by_source.items())
         ]
         if sources != published and not stalled and not health.trouble:
             with if_room():
                 station.db.set_fact("sources", published := sources)
-        if health.stopping.wait(min(1, (period_s or 4) / 4)):
+        if station.threads.stopping.wait(min(1, (period_s or 4) / 4)):
             return

@@ -36,7 +36,7 @@ def run_on_cluster(settings: Settings, address: str) -> int:
     station, visits = _station(settings), deque[FileVisit]()
     with station.opened():
         model = current_model(settings, station.db)
-        with closing(Cluster(address, settings, model, station.health)) as cluster:
+        with closing(Cluster(address, settings, model, station.threads)) as cluster:
             device = f"{cluster.slots} x {cluster.device}"
             announce(model, settings, station.db, station.metrics, device, settings.precision)
             station.now_running()
@@ -61,7 +61,7 @@ def _station(settings: Settings) -> Station:
 
 
 def _see_through(station: Station, directories: list[Directory]) -> bool:
-    return not station.health.stopping.is_set() and station.wait_until(lambda: not any(d.backlog for d in directories))
+    return not station.threads.stopping.is_set() and station.wait_until(lambda: not any(d.backlog for d in directories))
 
 
 def _take_all(station: Station, directories: list[Directory], work: Callable[[], bool]) -> int:

@@ -99,7 +99,7 @@ def _replay(station: Station, model: Model, space: EmbeddingSpace, stored: list[
     """Returns how many were done before any stop."""
     replay, done = Replay(station.db, station.settings, model, space), 0
     for batch in batches(stored):
-        if station.health.stopping.is_set():
+        if station.threads.stopping.is_set():
             break
         replay.run(batch)
         done += len(batch)
@@ -112,7 +112,7 @@ def _hear_again(station: Station, model: Model, wanted: list[Recording]) -> list
     """Whether each could be read, as far as it got before any stop. The encoder is loaded only if there is audio."""
     present = [(own, path) for own in wanted if (path := _file_of(own, station))]
     outcomes = deque([False] * (len(wanted) - len(present)))
-    if not present or station.health.stopping.is_set():
+    if not present or station.threads.stopping.is_set():
         return list(outcomes)
     recordings.abandon_hearings(station.db, but=(own.key for own, _ in present))
 

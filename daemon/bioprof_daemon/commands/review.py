@@ -9,6 +9,7 @@ from bioprof_daemon.analysis.model_choice import as_served
 from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.process.health import Health
 from bioprof_daemon.process.terminal import harmless
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.review import lessons
 from bioprof_daemon.store.opening import existing
 from bioprof_daemon.upkeep import catch_up
@@ -20,15 +21,15 @@ def review(settings: Settings, _options: Namespace) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with existing(settings.state_dir) as db, listen(settings) as listener, suppress(KeyboardInterrupt):
-        url = serve(listener, settings := as_served(settings, db), db, health := Health(), None)
+        url = serve(listener, settings := as_served(settings, db), db, threads := Threads(), health := Health(), None)
         print(f"The review page is at {url}", flush=True)
-        while not health.stopping.wait(0.5):
+        while not threads.stopping.wait(0.5):
             try:
                 catch_up(db, settings)
                 health.trouble = None
             except BioprofError as error:
                 health.trouble = str(error)
-                health.stopping.wait(2)
+                threads.stopping.wait(2)
 
 
 def teach(settings: Settings, options: Namespace) -> None:

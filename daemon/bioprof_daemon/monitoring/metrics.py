@@ -12,7 +12,6 @@ from itertools import product
 
 import numpy as np
 import prometheus_client as prometheus
-import structlog
 
 from bioprof_daemon.config.settings import Folder, Settings
 from bioprof_daemon.records import Decided
@@ -22,12 +21,6 @@ from bioprof_model.labels import BACKGROUND
 from bioprof_model.model import MIN_SCORE, Model
 from bioprof_model.support.arrays import Floats, logit
 
-STATES = {
-    "ok": "",
-    "gone": "it can't be reached",
-    "flat": "the signal is flat; check the microphone, its power and its mute switch",
-    "clipping": "the signal is clipping; lower the gain",
-}
 _AGES = ("backlog", "fresh")
 _MAX_DETECTION_SERIES = 2000
 """Past this many, further labels are counted together."""
@@ -70,7 +63,7 @@ class Metrics:
             buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60),
         )
         self.backlog = gauge("backlog_files", "Files waiting or being read.", ["source"])
-        self._state = gauge("source_state", "1 for the state that a source is in.", ["source", "state"])
+        self.source_state = gauge("source_state", "1 for the state that a source is in.", ["source", "state"])
         self._level = gauge("source_level_dbfs", "The level of a source's last window.", ["source"])
         self.last_audio = gauge("last_audio_timestamp_seconds", "When audio last came, or start-up.", ["source"])
         self._drift = gauge("drift_ratio", "0 if recent knownness is as in calibration; 1 if all below.", ["source"])
@@ -84,23 +77,11 @@ class Metrics:
         free = gauge("disk_free_bytes", "Free space where the state folder is.")
         free.set_function(lambda: shutil.disk_usage(settings.state_dir).free)
 
-        self.states: dict[str, str] = {}
         self._sources = [source.name for source in settings.sources]
         self._series: set[tuple[str, str, str]] = set()
         self._series_lock = threading.Lock()
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_DRIFT_WINDOWS))
         self._start_at_zero(settings)
-
-    def set_state(self, source: str, state: str, reason: str = "") -> None:
-        if self.states.get(source) == state:
-            return
-        if state != "ok":
-            structlog.get_logger().warning(f"source is {state}", source=source, reason=reason or STATES[state])
-        elif source in self.states:
-            structlog.get_logger().info("source is back", source=source)
-        self.states[source] = state
-        for name in STATES:
-            self._state.labels(source, name).set(name == state)
 
     def serving(self, model: Model, labels: dict[str, list[str]], device: str, precision: str) -> None:
         """`labels` are those that each source is expected to have, whose series start at zero if they are few."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from bioprof_daemon.monitoring.metrics import Metrics
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.store import feeds
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room
@@ -30,7 +30,7 @@ class Feed:
         table: feeds.Table,
         deliver: Deliver,
         db: Database,
-        health: Health,
+        threads: Threads,
         metrics: Metrics,
         batch: int = 256,
     ) -> None:
@@ -40,7 +40,7 @@ class Feed:
             self._advance(feeds.last(db, table))
         metrics.pending.labels(name).set_function(lambda: max(0, feeds.last(db, table) - self._cursor))
         self._news, self._closing = threading.Event(), threading.Event()
-        self._thread = health.spawn(name, self._run)
+        self._thread = threads.spawn(name, self._run)
 
     def wake(self) -> None:
         self._news.set()

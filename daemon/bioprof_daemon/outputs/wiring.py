@@ -10,7 +10,7 @@ from bioprof_daemon.config.settings import Settings, zone
 from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.outputs.feed import Deliver, Feed
 from bioprof_daemon.outputs.stdout import Printer
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.store import events
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room
@@ -21,19 +21,19 @@ _LAST_MESSAGES_S = 5
 
 @contextmanager
 def open_outputs(
-    settings: Settings, db: Database, health: Health, metrics: Metrics, printer: Printer
+    settings: Settings, db: Database, threads: Threads, metrics: Metrics, printer: Printer
 ) -> Iterator[list[Callable[[], None]]]:
     """Yields the functions to call when there is something new in the store."""
     wakers = []
     with ExitStack() as stack:
 
         def feed(name: str, table: Table, deliver: Deliver, may_wait: Callable[[], bool] = lambda: False) -> None:
-            started = Feed(name, table, deliver, db, health, metrics)
+            started = Feed(name, table, deliver, db, threads, metrics)
             stack.callback(started.close, _LAST_MESSAGES_S, may_wait)
             wakers.append(started.wake)
 
         # A slow reader, such as a pager, is waited for, unless we are told to stop.
-        feed("stdout", "events", printer, lambda: not health.was_signalled)
+        feed("stdout", "events", printer, lambda: not threads.was_signalled)
         stack.enter_context(redirect_stdout(sys.stderr))  # whatever a library prints is not an event
         metrics.species_today.set_function(lambda: len(_species_today(db, settings)))
         if settings.mqtt:
@@ -43,7 +43,7 @@ def open_outputs(
             stack.callback(mqtt.close)
             feed("mqtt", "events", mqtt.send_events)
             feed("mqtt-alerts", "alerts", mqtt.send_alerts)
-            health.spawn("mqtt-today", lambda: mqtt.keep_telling(lambda: _species_today(db, settings)))
+            threads.spawn("mqtt-today", lambda: mqtt.keep_telling(lambda: _species_today(db, settings)))
         for number, url in enumerate(settings.notify, 1):
             from bioprof_daemon.outputs.notify import Notifier, recipients
 

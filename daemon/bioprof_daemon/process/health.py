@@ -1,33 +1,16 @@
-"""The daemon's threads, and whether their work is moving."""
+"""Whether the daemon's work is moving, and if not, why. /healthz and the watchdog ask."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class Health:
     def __init__(self) -> None:
-        self.stopping = threading.Event()
-        self.was_signalled = False
-        self.failure: BaseException | None = None
         self.trouble: str | None = None
         """Something that holds up the work and that a restart wouldn't cure."""
         self._busy: dict[int, tuple[str, float]] = {}
-
-    def spawn(self, name: str, work: Callable[[], object]) -> threading.Thread:
-        """Start a thread whose failure ends the daemon, which must not go on without it."""
-
-        def run() -> None:
-            try:
-                work()
-            except BaseException as error:
-                self.failure = self.failure or error
-                self.stopping.set()
-
-        thread = threading.Thread(target=run, name=name, daemon=True)
-        thread.start()
-        return thread
 
     @contextmanager
     def working(self, task: str) -> Iterator[None]:

@@ -66,7 +66,7 @@ class Excerpts:
         try:
             with open_audio(path) as audio:
                 blocks = audio.blocks(resume_frame(index, audio.rate, hop_s))
-                heard = next(cut_by_time(blocks, audio.rate, hop_s, channel or "mix", index))[0].heard()
+                heard = next(cut_by_time(blocks, audio.rate, hop_s, channel or "mix", index))[0].at_32_khz()
         except (AudioError, OSError, StopIteration) as error:
             raise UnheardError(f"Its recording can't be read ({error}).") from error
         return heard if self._settings.save_speech or not self._has_speech(heard) else None
@@ -81,8 +81,8 @@ def _still_holds(path: Path, recording: Recording) -> bool:
     try:
         if signature(path.stat()) == recording.signature:
             return True
-        with open_audio_bytes(path) as body:
-            return body.continues(recording)
+        with open_audio_bytes(path) as audio_bytes:
+            return audio_bytes.continues(recording)
     except (OSError, AudioError):
         return False
 

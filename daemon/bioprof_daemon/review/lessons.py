@@ -23,7 +23,7 @@ from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.audio import WINDOW_S
 from bioprof_model.errors import BioprofError
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 from bioprof_model.labels import UNKNOWN
 from bioprof_model.model import Model
 from bioprof_model.species.expected import Expected
@@ -125,7 +125,7 @@ def _marks(row: sqlite3.Row, model: Model) -> Iterator[Mark]:
         yield Mark(row["rejects"], start_s, end_s, present=False)
 
 
-def _window_of(db: Database, recording: Recording, label: sqlite3.Row, space: EmbeddingSpace) -> Heard | None:
+def _window_of(db: Database, recording: Recording, label: sqlite3.Row, space: EmbeddingSpace) -> HeardWindows | None:
     """What was heard where a label has no clip, as when it held speech or was played from its recording."""
     number = min(int((label["at_s"] + 0.01) // recording.hop_s), recording.next_window - 1)
     found = heard.between(db, recording.key, number, number + 1, space)

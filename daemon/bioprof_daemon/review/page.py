@@ -82,7 +82,7 @@ def _add_views(page: flask.Blueprint, db: Database, survey: Survey, search: Sear
         return {
             "sources": status.sources(db),
             "files": status.flawed_files(db, _LISTED_FILES),
-            "events": list(map(views.card, events.latest(db, 12))),
+            "events": list(map(views.shown_event, events.latest(db, 12))),
             "activity": [{"label": label, "hours": hours} for label, hours in activity.items()],
         }
 
@@ -103,14 +103,14 @@ def _add_views(page: flask.Blueprint, db: Database, survey: Survey, search: Sear
         found = survey.species(_filter())
         return [
             own | {"best": best}
-            for own, best in zip(found, views.cards(db, (own["best"] for own in found)), strict=False)
+            for own, best in zip(found, views.shown_events(db, (own["best"] for own in found)), strict=False)
         ]
 
     @page.get("/api/detections")
     def detections() -> dict[str, Any]:
         is_by_time = flask.request.args.get("order") == "time"
         numbers, total = survey.events(_filter(), "time" if is_by_time else "score", _number("skip"), views.PAGE)
-        return {"cards": views.cards(db, numbers), "total": total}
+        return {"cards": views.shown_events(db, numbers), "total": total}
 
     @page.get("/api/activity")
     def activity() -> dict[str, Any]:
@@ -128,7 +128,7 @@ def _add_views(page: flask.Blueprint, db: Database, survey: Survey, search: Sear
     def presence() -> dict[str, Any]:
         without = [int(own) for own in re.findall(r"\d{1,15}", flask.request.args.get("without", ""))]
         found = validation.presence(survey, chosen := _one_species(), chosen.names[0], _PRESENCE_AHEAD, without)
-        return found | {"queue": [own | {"events": views.cards(db, own["events"])} for own in found["queue"]]}
+        return found | {"queue": [own | {"events": views.shown_events(db, own["events"])} for own in found["queue"]]}
 
     @page.get("/api/groups")
     def groups() -> list[dict[str, Any]]:
@@ -141,7 +141,7 @@ def _add_views(page: flask.Blueprint, db: Database, survey: Survey, search: Sear
     @page.get(f"/api/like/<{_NUMBER}:event>")
     def like(event: int) -> list[dict[str, Any]]:
         found = {event: 1.0} | search.like(event, 2 * views.PAGE - 1)
-        return [own | {"similarity": found[own["seq"]]} for own in views.cards(db, found)]
+        return [own | {"similarity": found[own["seq"]]} for own in views.shown_events(db, found)]
 
 
 def _add_audio(page: flask.Blueprint, settings: Settings, db: Database) -> None:
@@ -186,7 +186,7 @@ def _add_actions(page: flask.Blueprint, settings: Settings, db: Database, teache
                 return {
                     "done": action.summary if action else "",
                     "action": action and action.id,
-                    "cards": views.cards(db, numbers),
+                    "cards": views.shown_events(db, numbers),
                 }
         raise BioprofError("send `events`, a list of numbers, and `label`, a text")
 

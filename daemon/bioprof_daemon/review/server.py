@@ -16,6 +16,7 @@ from werkzeug.wrappers import Response
 from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.review.page import blueprint
 from bioprof_daemon.store.database import Database
 from bioprof_model.errors import BioprofError
@@ -89,13 +90,15 @@ def listen(settings: Settings) -> socket.socket:
         raise BioprofError(f"can't listen on {place} ({error.strerror}); choose another with --metrics-port") from error
 
 
-def serve(listener: socket.socket, settings: Settings, db: Database, health: Health, metrics: Metrics | None) -> str:
+def serve(
+    listener: socket.socket, settings: Settings, db: Database, threads: Threads, health: Health, metrics: Metrics | None
+) -> str:
     """Answer from a thread, and return the page's address."""
     app = create_app(settings, db, health, metrics)
     server = waitress.create_server(
         app, sockets=[listener], threads=6, max_request_body_size=_MAX_BODY_BYTES, clear_untrusted_proxy_headers=False
     )
-    health.spawn("http", server.run)
+    threads.spawn("http", server.run)
     host, port = listener.getsockname()[:2]
     return f"http://{'127.0.0.1' if host in ('0.0.0.0', '::') else f'[{host}]' if ':' in host else host}:{port}/"
 

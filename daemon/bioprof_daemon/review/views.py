@@ -18,7 +18,7 @@ PAGE = 24
 _EXAMPLES, _AHEAD = 3, 6
 
 
-def card(row: sqlite3.Row) -> dict[str, Any]:
+def shown_event(row: sqlite3.Row) -> dict[str, Any]:
     """A row of `event_rows`, with what review adds. `at_s` is where the event begins in its picture."""
     window_s = min(row["window"] * row["hop_s"], max(0, row["analysed_s"] - WINDOW_S))
     at_s = row["offset_s"] - (window_s if row["clip_offset_s"] is None else row["clip_offset_s"])
@@ -26,8 +26,8 @@ def card(row: sqlite3.Row) -> dict[str, Any]:
     return events.public(row) | {"at_s": round(at_s, 3)} | {name: row[name] for name in names}
 
 
-def cards(db: Database, numbers: Iterable[int]) -> list[dict[str, Any]]:
-    return list(map(card, events.numbered(db, numbers)))
+def shown_events(db: Database, numbers: Iterable[int]) -> list[dict[str, Any]]:
+    return list(map(shown_event, events.numbered(db, numbers)))
 
 
 def groups(db: Database, skip: int) -> list[dict[str, Any]]:
@@ -42,11 +42,11 @@ def group(db: Database, number: int, examples: int) -> dict[str, Any]:
         "id": row["id"],
         "count": row["count"],
         **group_table.suggestion(db, row),
-        "first": first and card(first)["start"],
-        "last": last and card(last)["start"],
+        "first": first and shown_event(first)["start"],
+        "last": last and shown_event(last)["start"],
         "waiting": sum(member["reviewed"] is None for member in members),
         "names": sorted({member["reviewed"] for member in members if (member["reviewed"] or "").strip()}),
-        "clips": cards(db, (member["seq"] for member in members[:examples])),
+        "clips": shown_events(db, (member["seq"] for member in members[:examples])),
     }
 
 
@@ -63,5 +63,5 @@ def sample(db: Database, survey: Survey, chosen: Filter, wanted: float, width: i
         "kept": threshold and int((rows.knownness >= logit(threshold)).sum()),
         "applied": (db.fact("thresholds") or {}).get(serving.get("base_id"), {}).get(name),
         "picture": charts.validation(found, answers, wanted, width) if len(answers.is_right) else None,
-        "queue": cards(db, validation.draw(rows, _AHEAD + unheard)),
+        "queue": shown_events(db, validation.draw(rows, _AHEAD + unheard)),
     }

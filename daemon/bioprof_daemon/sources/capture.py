@@ -3,39 +3,99 @@
 PortAudio lists devices only once a process, and either library may hang or crash with its device.
 """
 
-import json
 import os
 import queue
 import re
-import select
 import socket
-import struct
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from bioprof_daemon.config.settings import Microphone, Stream
 from bioprof_daemon.process import tls
 from bioprof_model.audio.windows import parse_channel
-from bioprof_model.errors import BioprofError, exit_status
+from bioprof_model.errors import BioprofError
 from bioprof_model.support.arrays import Floats
+from bioprof_model.support.child import Child, ChildEndedError, ChildFaultError, Send
 
-HEADER = struct.Struct("<dIII?")
-"""The monotonic time at the block's end, its rate, frames and channels, and whether audio was lost before it."""
+if TYPE_CHECKING:  # the child has no need to load the settings' libraries
+    from bioprof_daemon.config.settings import Microphone, Stream
+
 _BLOCK_S = 0.1
 _QUEUED_S = 30
 _TLS_PORTS = {"https": 443, "rtsps": 322}
 _VIRTUAL_CHANNELS = 32
 """Sound servers and ALSA's plug-ins offer at least this many channels, whatever is behind them."""
 
-_Block = tuple[float, int, Floats, bool]
+_CONNECT_S = 20
+
+
+class Block(NamedTuple):
+    end: float
+    """On the monotonic clock."""
+    rate: int
+    samples: Floats
+    after_loss: bool = False
+
+
+def silence_limit_s(source: "Microphone | Stream") -> float:
+    """How long a source may send nothing before it counts as gone."""
+    return 10 if hasattr(source, "url") else 3
+
+
+def capture(source: "Microphone | Stream", stopping: threading.Event) -> Generator[Block, None, None]:
+    """Yield audio until told to stop. Raises BioprofError, with the reason, when the source goes."""
+    request = source.model_dump(exclude={"at"})
+    request |= {"url": source.url.get_secret_value()} if hasattr(source, "url") else {}
+    deadline = time.monotonic() + _CONNECT_S
+    with _in_a_child(_send_blocks) as child:
+        for block in child.call(request, poll_s=0.25):
+            if stopping.is_set():
+                return
+            if block:
+                yield block
+                deadline = time.monotonic() + silence_limit_s(source)
+            elif time.monotonic() > deadline:
+                raise BioprofError("no audio is arriving; check the cable, device or network")
+
+
+def microphone_names() -> list[str]:
+    with _in_a_child(_send_names) as child:
+        if (names := next(child.call(poll_s=60))) is None:
+            raise BioprofError("PortAudio doesn't answer; check the sound server")
+        return names
+
+
+@contextmanager
+def _in_a_child(function: Callable[..., None]) -> Iterator[Child]:
+    child = Child(function)
+    try:
+        yield child
+    except (ChildEndedError, ChildFaultError):  # a library's error may quote a password
+        raise BioprofError("the capture process ended") from None
+    except OSError as error:
+        raise BioprofError(str(error)) from None
+    finally:
+        child.end()
+
+
+def _send_blocks(send: Send, source: dict[str, Any]) -> None:
+    """This and all that follows runs in the child."""
+    if "url" in source:
+        blocks = _stream(source["url"], source["ca_file"], source["verify"])
+    else:
+        blocks = _microphone(source["device"], source["channel"])
+    for block in blocks:
+        send(block._replace(samples=np.nan_to_num(block.samples)))
+
+
+def _send_names(send: Send) -> None:
+    send([device["name"] for device in input_devices()])
 
 
 def portaudio() -> Any:
@@ -76,17 +136,17 @@ def _find(name: str) -> dict[str, Any]:
     return matches[0]
 
 
-def _microphone(name: str, channel: str) -> Iterator[_Block]:
+def _microphone(name: str, channel: str) -> Iterator[Block]:
     sounddevice, device, wanted = portaudio(), _find(name), parse_channel(channel)
     rate, offered = round(device["default_samplerate"]), device["max_input_channels"]
     channels = offered if offered < _VIRTUAL_CHANNELS else max(2, wanted if isinstance(wanted, int) else 0)
-    blocks: queue.SimpleQueue[_Block] = queue.SimpleQueue()
+    blocks: queue.SimpleQueue[Block] = queue.SimpleQueue()
     lost = False
 
     def heard(samples: Floats, _frames: int, _time: Any, status: Any) -> None:
         nonlocal lost
         if blocks.qsize() < _QUEUED_S / _BLOCK_S:
-            blocks.put((time.monotonic(), rate, samples.copy(), lost or status.input_overflow))
+            blocks.put(Block(time.monotonic(), rate, samples.copy(), lost or status.input_overflow))
         lost = blocks.qsize() >= _QUEUED_S / _BLOCK_S
 
     try:
@@ -99,7 +159,7 @@ def _microphone(name: str, channel: str) -> Iterator[_Block]:
         raise BioprofError(f"{device['name']} can't be opened ({error}); is another program using it?") from error
 
 
-def _stream(url: str, ca_file: Path | None, verify: bool) -> Iterator[_Block]:
+def _stream(url: str, ca_file: Path | None, verify: bool) -> Iterator[Block]:
     import av
 
     from bioprof_model.audio.compressed import Compressed, open_container
@@ -122,7 +182,7 @@ def _stream(url: str, ca_file: Path | None, verify: bool) -> Iterator[_Block]:
         with open_container(url, options) as container:
             audio = Compressed(container, _BLOCK_S)
             for block in audio.blocks():
-                yield time.monotonic(), audio.rate, block, False
+                yield Block(time.monotonic(), audio.rate, block)
     except av.FFmpegError as error:  # its own text would quote the URL
         if verify and urlsplit(url).scheme == "https":
             _check_certificate(url, ca_file)
@@ -137,89 +197,3 @@ def _check_certificate(url: str, ca_file: Path | None) -> None:
             tls.check_certificate(plain, parts.hostname, ca_file)
     except OSError as error:
         raise BioprofError(f"the stream can't be opened ({error.strerror or error}); check its address") from None
-
-
-def _main() -> None:
-    request = json.loads(sys.stdin.readline())
-    if request.get("list"):
-        print(json.dumps([device["name"] for device in input_devices()]), flush=True)
-        return
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()  # don't outlive the daemon
-    if "url" in request:
-        blocks = _stream(request["url"], request["ca_file"] and Path(request["ca_file"]), request["verify"])
-    else:
-        blocks = _microphone(request["device"], request["channel"])
-    for end, rate, samples, lost in blocks:
-        sys.stdout.buffer.write(HEADER.pack(end, rate, *samples.shape, lost) + np.nan_to_num(samples).tobytes())
-        sys.stdout.buffer.flush()
-
-
-if __name__ == "__main__":
-    os._exit(exit_status("capture", _main))  # closing a device that has gone can hang
-
-
-_COMMAND = (sys.executable, "-P", "-m", "bioprof_daemon.sources.capture")
-_CONNECT_S = 20
-
-
-class Block(NamedTuple):
-    end: float
-    """On the monotonic clock."""
-    rate: int
-    samples: Floats
-    after_loss: bool = False
-
-
-def silence_limit_s(source: Microphone | Stream) -> float:
-    """How long a source may send nothing before it counts as gone."""
-    return 10 if isinstance(source, Stream) else 3
-
-
-def capture(source: Microphone | Stream, stopping: threading.Event) -> Generator[Block, None, None]:
-    """Yield audio until told to stop. Raises BioprofError, with the reason, when the source goes."""
-    request = source.model_dump(mode="json", exclude={"at"})
-    request |= {"url": source.url.get_secret_value()} if isinstance(source, Stream) else {}
-    pipe, quiet = subprocess.PIPE, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    # In a session of its own, Ctrl-C reaches only the daemon, which then ends it in good order.
-    with subprocess.Popen(
-        _COMMAND, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=quiet, start_new_session=True
-    ) as child:
-        assert child.stdin and child.stdout and child.stderr
-        try:
-            child.stdin.write(json.dumps(request).encode() + b"\n")
-            data, said, deadline = b"", b"", time.monotonic() + _CONNECT_S
-            while not stopping.is_set():
-                ready = select.select([child.stdout, child.stderr], [], [], 0.25)[0]
-                if child.stderr in ready:
-                    said = (said + child.stderr.read(4096))[-4096:]
-                if child.stdout not in ready:
-                    if time.monotonic() > deadline:
-                        raise BioprofError("no audio is arriving; check the cable, device or network")
-                    continue
-                if not (more := child.stdout.read(1 << 16)):
-                    raise BioprofError(_reason(said + child.stderr.read()))
-                data += more
-                while len(data) >= HEADER.size:
-                    end, rate, frames, channels, after_loss = HEADER.unpack_from(data)
-                    if len(data) < (size := HEADER.size + 4 * frames * channels):
-                        break
-                    samples = np.frombuffer(data[HEADER.size : size], np.float32).reshape(frames, channels)
-                    yield Block(end, rate, samples, after_loss)
-                    data, deadline = data[size:], time.monotonic() + silence_limit_s(source)
-        except BrokenPipeError:
-            raise BioprofError(_reason(b"")) from None
-        finally:
-            child.kill()
-
-
-def microphone_names() -> list[str]:
-    result = subprocess.run(_COMMAND, input=b'{"list": true}\n', capture_output=True, timeout=60, check=False)
-    if result.returncode:
-        raise BioprofError(_reason(result.stderr))
-    return json.loads(result.stdout)
-
-
-def _reason(said: bytes) -> str:
-    """Only the process's own line: a library's may quote a password."""
-    lines = [line for line in said.decode(errors="replace").splitlines() if line.startswith("capture: ")]
-    return lines[-1].removeprefix("capture: ") if lines else "the capture process ended"

@@ -12,8 +12,9 @@ from typing import Any
 import structlog
 
 from bioprof_daemon.config.settings import Folder, Settings
-from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.monitoring.source_states import SourceStates
 from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Signature
 from bioprof_daemon.sources.identity import is_spare, signature
 from bioprof_daemon.sources.reader import FileVisit
@@ -47,12 +48,13 @@ class Directory:
         settled: dict[bytes, Signature],
         settings: Settings,
         schedule: Callable[[FileVisit, tuple[float, ...]], None],
+        threads: Threads,
         health: Health,
-        metrics: Metrics,
+        states: SourceStates,
     ) -> None:
         """`settled` holds the signatures of the files that the store has finished with."""
         self._folder, self._settings, self._schedule = folder, settings, schedule
-        self._health, self._metrics, self._settled = health, metrics, settled
+        self._threads, self._health, self._states, self._settled = threads, health, states, settled
         others = [settings.state_dir, settings.state_dir / "clips", *(other.path for other in settings.watch)]
         self._tree = Tree(folder.path, others, health.progressed)
         self._waiting: dict[bytes, _Waiting] = {}
@@ -64,7 +66,6 @@ class Directory:
         self._unreadable: dict[bytes, str] = {}
         self.deferred = False
         """Whether a file from `take_all` had to wait for its twin, and needs another round."""
-        metrics.backlog.labels(folder.name).set_function(lambda: self.backlog)
 
     @property
     def backlog(self) -> int:
@@ -91,7 +92,7 @@ class Directory:
 
     def watch(self) -> None:
         rescan_at, first = 0.0, True
-        while not self._health.stopping.wait(0 if first else _TICK_S):
+        while not self._threads.stopping.wait(0 if first else _TICK_S):
             with self._health.working("scanning a folder"):
                 if self._follow_root() or time.monotonic() >= rescan_at:
                     began = time.thread_time()
@@ -124,7 +125,7 @@ class Directory:
         except OSError:
             identity = None
         state = "ok" if identity else "gone"
-        self._metrics.set_state(self._folder.name, state, "the folder isn't there; waiting for it")
+        self._states.set(self._folder.name, state, "the folder isn't there; waiting for it")
         if identity == self._watched:
             return False
         self._hints.stop()

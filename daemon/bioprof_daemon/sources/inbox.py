@@ -6,7 +6,7 @@ from collections import deque
 from bioprof_daemon.records import Item, Slice
 
 _MAX_SAMPLES = 128 << 20
-_MAX_NOTES = 1024
+_MAX_ITEMS = 1024
 _LIVE_WINDOWS_A_SOURCE = 8
 
 
@@ -29,7 +29,7 @@ class Inbox:
         """Add live items, without waiting. False if there is no room."""
         with self._work:
             slices = sum(isinstance(item, Slice) for item in items)
-            if len(self._live) > _MAX_NOTES or (slices and self._live_slices >= self._limits[0]):
+            if len(self._live) > _MAX_ITEMS or (slices and self._live_slices >= self._limits[0]):
                 return False
             self._live.extend(items)
             self._live_slices += slices
@@ -81,7 +81,7 @@ class Inbox:
 
     def _is_full(self) -> bool:
         return (
-            self._file_windows >= self._limits[1] or self._file_samples > _MAX_SAMPLES or len(self._files) > _MAX_NOTES
+            self._file_windows >= self._limits[1] or self._file_samples > _MAX_SAMPLES or len(self._files) > _MAX_ITEMS
         )
 
     def _count(self, item: Item, sign: int) -> None:

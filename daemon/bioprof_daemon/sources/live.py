@@ -10,8 +10,9 @@ from itertools import chain
 import numpy as np
 
 from bioprof_daemon.config.settings import Microphone, Stream, zone
-from bioprof_daemon.monitoring.metrics import STATES, Metrics
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.monitoring.metrics import Metrics
+from bioprof_daemon.monitoring.source_states import STATES, SourceStates
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Gap, Item, Recording, RecordingState, Slice, short_hash
 from bioprof_daemon.sources import timestamps
 from bioprof_daemon.sources.capture import Block, capture, silence_limit_s
@@ -94,12 +95,14 @@ class Live:
         source: Microphone | Stream,
         hop_s: float,
         inbox: Inbox,
-        health: Health,
+        threads: Threads,
         metrics: Metrics,
+        states: SourceStates,
         stored_until: float = 0,
     ) -> None:
         """`stored_until` is the time at which an earlier run's audio of this source ends."""
-        self._source, self._hop_s, self._inbox, self._health, self._metrics = source, hop_s, inbox, health, metrics
+        self._source, self._hop_s, self._inbox = source, hop_s, inbox
+        self._threads, self._metrics, self._states = threads, metrics, states
         self._recording: Recording | None = None
         self._first: tuple[int, float] = (0, 0)
         """The number and offset, within the connection, of the recording's first window."""
@@ -112,16 +115,16 @@ class Live:
 
     def run(self) -> None:
         pause_s = _RETRY_S[0]
-        while not self._health.stopping.is_set():
+        while not self._threads.stopping.is_set():
             began = time.monotonic()
             try:
-                self.listen(lambda: capture(self._source, self._health.stopping))
+                self.listen(lambda: capture(self._source, self._threads.stopping))
             except BioprofError as error:
-                self._metrics.set_state(self._source.name, "gone", str(error))
+                self._states.set(self._source.name, "gone", str(error))
                 self._lose(time.monotonic(), "gone")
                 self._send()
             pause_s = _RETRY_S[0] if time.monotonic() - began > 60 else min(2 * pause_s, _RETRY_S[1])
-            self._health.stopping.wait(pause_s)
+            self._threads.stopping.wait(pause_s)
 
     def listen(self, connect: Callable[[], Iterator[Block]]) -> None:
         """One connection. What was heard before it broke is analysed to the last sample."""
@@ -138,7 +141,7 @@ class Live:
             except BioprofError as error:
                 broken.append(error)
 
-        self._metrics.set_state(self._source.name, "ok")
+        self._states.set(self._source.name, "ok")
         self._recording, origin = None, None
         samples = _without_repeats(arriving(), clock, first.rate, self._heard_until)
         for windows in cut_by_time(samples, first.rate, self._hop_s, self._source.channel):
@@ -160,7 +163,7 @@ class Live:
             state = min(states.values(), key=("flat", "clipping", "ok").index)
             channels = [str(channel) for channel in states if states[channel] == state]
             only = f"channel {', '.join(channels)} only: {STATES[state]}" if len(channels) < len(states) else ""
-            self._metrics.set_state(self._source.name, state, only)
+            self._states.set(self._source.name, state, only)
         recording, wall = self._recording, _wall(start)
         offset_s = window.offset_s - self._first[1]
         if not recording or offset_s >= _RECORDING_S or abs(recording.start + offset_s - wall) > _TOLERANCE_S:

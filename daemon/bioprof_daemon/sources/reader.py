@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -18,7 +18,7 @@ import structlog
 
 from bioprof_daemon.config.settings import Folder, Settings, zone
 from bioprof_daemon.monitoring.metrics import Metrics
-from bioprof_daemon.records import Copy, Item, Recording, RecordingState, Signature, Slice, short_hash
+from bioprof_daemon.records import Copy, Item, PlacedWindow, Recording, RecordingState, Signature, Slice, short_hash
 from bioprof_daemon.sources import timestamps
 from bioprof_daemon.sources.identity import (
     Identities,
@@ -42,7 +42,7 @@ from bioprof_model.audio.windows import Window, cut_by_time, parse_channel, resu
 from bioprof_model.errors import AudioError, BioprofError
 from bioprof_model.support.files import printable
 
-Cutter = Callable[[Path, Audio, Recording], Iterator[list[Window]]]
+Cutter = Callable[[Path, Audio, Recording], Iterator[Sequence[PlacedWindow]]]
 _UNDATED_BURST_S = 300
 _RESERVED_BYTES = 16_384
 """This many trailing NULs may be space that a copy hasn't reached yet."""
@@ -190,23 +190,23 @@ class Reader:
                 audio_hash=mark if audio_bytes.is_wav else packet_hash(visit.path, visit.progressed),
             )
             is_unfinished = bool(audio.flaw) or is_reserved or not (visit.settled or visit.abandoned)
-            note = self._resume(visit, SeenFile(found, audio_bytes, timestamps.serial_of(audio.chunks), is_unfinished))
+            state = self._resume(visit, SeenFile(found, audio_bytes, timestamps.serial_of(audio.chunks), is_unfinished))
             if visit.is_copy and not is_complete():
                 visit.recording = None  # it may yet turn out to be more than a copy
-            elif note.recording.outcome == "reading":
-                yield note
+            elif state.recording.outcome == "reading":
+                yield state
                 firm_s = audio.seconds_within(written) if isinstance(audio, Wav) else math.inf
-                yield from self._slices(visit, note.recording, audio, firm_s, is_complete)
+                yield from self._slices(visit, state.recording, audio, firm_s, is_complete)
 
     def _slices(
         self, visit: FileVisit, recording: Recording, audio: Audio, firm_s: float, is_complete: Callable[[], bool]
-    ) -> Iterator[Slice]:
+    ) -> Iterator[Item]:
         """Audio past `firm_s`, and a last partial window, may still change, so they wait until the file is complete."""
         done, firm, analysed_s = recording.next_window, recording.firm_windows, recording.analysed_s
         try:
             for windows in self._cutter(visit.path, audio, recording):
                 end_s = windows[0].offset_s + windows[0].duration_s
-                is_firm = end_s <= firm_s and not windows[0].partial
+                is_firm = end_s <= firm_s and windows[0].duration_s >= WINDOW_S
                 if not is_firm and not is_complete():
                     break
                 yield Slice(recording, windows, self._is_fresh(recording, end_s), is_firm)
@@ -251,19 +251,19 @@ class Reader:
         if visit.redo:
             if compare(visit.redo, file) not in ("equal", "longer"):
                 raise FileNotFoundError  # another file has taken its place
-            note = RecordingState(visit.redo)
+            state = RecordingState(visit.redo)
         elif not isinstance(match := self._identities.claim(file), Match):
-            note = RecordingState(match)
+            state = RecordingState(match)
         elif match.is_copy:
-            note, visit.copies, visit.is_copy = (
+            state, visit.copies, visit.is_copy = (
                 RecordingState(replace(found, outcome="done")),
                 [Copy(found, match.old.key)],
                 True,
             )
         else:
-            note, visit.copies = _continued(match, found), [Copy(match.old, match.old.key)] * match.old_file_remains
-        visit.recording = note.recording
-        return note
+            state, visit.copies = _continued(match, found), [Copy(match.old, match.old.key)] * match.old_file_remains
+        visit.recording = state.recording
+        return state
 
     def _finish(self, visit: FileVisit, recording: Recording, audio: Audio) -> None:
         if not recording.next_window:

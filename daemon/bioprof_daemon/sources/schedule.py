@@ -7,6 +7,7 @@ from itertools import count, islice
 from typing import Any
 
 from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Item
 from bioprof_daemon.sources.inbox import Inbox
 from bioprof_daemon.sources.reader import FileVisit, Reader
@@ -26,10 +27,10 @@ class Schedule:
     """A thread that reads WAV runs Python, so a few are enough and more would contend. One that reads a compressed
     file mostly waits for its decoder, so on a large machine those files have a lane of their own."""
 
-    def __init__(self, reader: Reader, inbox: Inbox, health: Health) -> None:
+    def __init__(self, reader: Reader, inbox: Inbox, threads: Threads, health: Health) -> None:
         self._health = health
-        self._plain = _Lane(reader, inbox, health, min(_MAX_WAV_READERS, max(1, cores() // 2)))
-        self._compressed = _Lane(reader, inbox, health, decoder_count()) if decoder_count() else self._plain
+        self._plain = _Lane(reader, inbox, threads, health, min(_MAX_WAV_READERS, max(1, cores() // 2)))
+        self._compressed = _Lane(reader, inbox, threads, health, decoder_count()) if decoder_count() else self._plain
 
     def add(self, visit: FileVisit, rank: Any) -> None:
         """The lowest rank goes first, and equal ones in the order that they were added."""
@@ -38,13 +39,13 @@ class Schedule:
 
 
 class _Lane:
-    def __init__(self, reader: Reader, inbox: Inbox, health: Health, threads: int) -> None:
-        self._reader, self._inbox, self._health = reader, inbox, health
+    def __init__(self, reader: Reader, inbox: Inbox, threads: Threads, health: Health, readers: int) -> None:
+        self._reader, self._inbox, self._threads, self._health = reader, inbox, threads, health
         self._new: list[_Job] = []
         self._paused: list[_Job] = []
         self._serial, self._changed = count(), threading.Condition()
-        for _ in range(threads):
-            health.spawn("reader", self._work)
+        for _ in range(readers):
+            threads.spawn("reader", self._work)
 
     def add(self, visit: FileVisit, rank: Any) -> None:
         with self._changed:
@@ -52,7 +53,7 @@ class _Lane:
             self._changed.notify()
 
     def _work(self) -> None:
-        while not self._health.stopping.is_set():
+        while not self._threads.stopping.is_set():
             with self._changed:
                 self._changed.wait_for(lambda: self._new or self._paused)
                 may_begin = self._new and len(self._paused) < _MAX_PAUSED

@@ -9,6 +9,7 @@ from typing import TypeVar
 import structlog
 
 from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_model.errors import BioprofError
 
 Result = TypeVar("Result")
@@ -16,7 +17,7 @@ _RETRY_S = 1
 _log = structlog.get_logger()
 
 
-def waiting_for_room(write: Callable[[], Result], health: Health) -> Result:
+def waiting_for_room(write: Callable[[], Result], threads: Threads, health: Health) -> Result:
     """Wait out a full disk."""
     while True:
         try:
@@ -28,7 +29,7 @@ def waiting_for_room(write: Callable[[], Result], health: Health) -> Result:
                 health.trouble = f"the store can't be written ({error}); free some space, and analysis will go on"
                 _log.error("waiting for the disk", reason=health.trouble)
             health.progressed()
-            if health.stopping.wait(_RETRY_S):
+            if threads.stopping.wait(_RETRY_S):
                 raise BioprofError("stopped while the disk was full; what wasn't stored will be read again") from error
         else:
             if health.trouble:

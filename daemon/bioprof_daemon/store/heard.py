@@ -8,14 +8,16 @@ from itertools import repeat
 
 from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_daemon.store.spaces import EmbeddingSpace
-from bioprof_model.heard import Heard
+from bioprof_model.heard import HeardWindows
 
 _WINDOWS_A_READ, _ROWS_A_DELETE = 512, 500
 _OVERHEAD = 1.07
 """SQLite's own bytes, and those of the index."""
 
 
-def insert(connection: sqlite3.Connection, recordings: Sequence[int], heard: Heard, space: EmbeddingSpace) -> None:
+def insert(
+    connection: sqlite3.Connection, recordings: Sequence[int], heard: HeardWindows, space: EmbeddingSpace
+) -> None:
     """`recordings` has each window's."""
     places = heard.records["index"].tolist(), heard.records["channel"].tolist()
     records = [record.tobytes() for record in heard.records]
@@ -23,16 +25,16 @@ def insert(connection: sqlite3.Connection, recordings: Sequence[int], heard: Hea
     insert_rows(connection, "heard (recording, window, channel, space, record, checksum)", rows)
 
 
-def between(db: Database, key: str, first: int, end: int, space: EmbeddingSpace) -> Heard | None:
+def between(db: Database, key: str, first: int, end: int, space: EmbeddingSpace) -> HeardWindows | None:
     """A recording's windows from number `first` until `end`, as far as they are kept and sound."""
     kept = """SELECT record, checksum FROM heard WHERE recording = (SELECT id FROM recordings WHERE key = ?)
               AND window >= ? AND window < ? AND space = ? ORDER BY window, channel"""
     rows = db.execute(kept, key, first, end, space.id)
     data = b"".join(record for record, checksum in rows if zlib.crc32(record) == checksum)
-    return Heard.from_bytes(space.layout, data) if data and space.layout else None
+    return HeardWindows.from_bytes(space.layout, data) if data and space.layout else None
 
 
-def whole(db: Database, key: str, windows: int, space: EmbeddingSpace) -> Iterator[Heard]:
+def whole(db: Database, key: str, windows: int, space: EmbeddingSpace) -> Iterator[HeardWindows]:
     """A recording's windows, some hundreds at a time."""
     for first in range(0, windows, _WINDOWS_A_READ):
         if part := between(db, key, first, first + _WINDOWS_A_READ, space):

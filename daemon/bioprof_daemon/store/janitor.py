@@ -7,7 +7,7 @@ from contextlib import suppress
 import structlog
 
 from bioprof_daemon.config.settings import Settings
-from bioprof_daemon.process.health import Health
+from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.store import blocks, clips, heard
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room
@@ -24,10 +24,10 @@ class Janitor:
         self._db, self._settings = db, settings
         self._clip_totals, self._strays_due, self._has_warned = (0, 0.0), 0.0, False
 
-    def run(self, health: Health) -> None:
+    def run(self, threads: Threads) -> None:
         while True:
             self.tidy()
-            if health.stopping.wait(_EVERY_S):
+            if threads.stopping.wait(_EVERY_S):
                 return
 
     def tidy(self) -> None:

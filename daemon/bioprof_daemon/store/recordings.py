@@ -9,7 +9,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from bioprof_daemon.records import Copy, Gap, Item, Recording, RecordingState, Signature, Slice
+from bioprof_daemon.records import Copy, Gap, Item, PlacedWindow, Recording, RecordingState, Signature, Slice
 from bioprof_daemon.store import attaching, events
 from bioprof_daemon.store.database import Database
 
@@ -132,15 +132,15 @@ def settled_files(db: Database, source: str, channel: str) -> dict[bytes, Signat
     return {path: (size, mtime_ns, ctime_ns) for path, size, mtime_ns, ctime_ns in db.execute(settled, source, channel)}
 
 
-def save(connection: sqlite3.Connection, note: RecordingState) -> int:
+def save(connection: sqlite3.Connection, state: RecordingState) -> int:
     """Returns the recording's id."""
-    recording = note.recording
+    recording = state.recording
     if recording.path and not recording.replaces:
         _vacate(connection, recording.path, recording.key)
     times = "SELECT start, utc_offset_s FROM recordings WHERE key = ?"
     earlier = connection.execute(times, (recording.key,)).fetchone()
     (number,) = connection.execute(_UPSERT, _values(recording)).fetchone()
-    if note.retract:
+    if state.retract:
         events.retract(connection, number, recording.next_window)
         _take_back(connection, number, recording.next_window)
     if earlier and tuple(earlier) != (recording.start, recording.utc_offset_s):
@@ -179,7 +179,7 @@ def begin_again(connection: sqlite3.Connection, recording: int) -> None:
     connection.execute(reset, (recording,))
 
 
-def advance(connection: sqlite3.Connection, last: Slice, firm_windows: int) -> int:
+def advance(connection: sqlite3.Connection, last: Slice[PlacedWindow], firm_windows: int) -> int:
     """Record progress up to `last`, and return the recording's id."""
     update = """UPDATE recordings SET next_window = ?, firm_windows = max(firm_windows, ?), analysed_s = ?
                 WHERE key = ? RETURNING id"""
@@ -223,8 +223,8 @@ def abandon_hearings(db: Database, but: Iterable[str]) -> None:
 
 def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[str, int], list[RecordingState]]:
     """Returns the ids of the recordings that have slices, and the closing notes that must follow their events."""
-    notes: dict[str, list[RecordingState]] = defaultdict(list)
-    last: dict[str, Slice] = {}
+    states: dict[str, list[RecordingState]] = defaultdict(list)
+    last: dict[str, Slice[PlacedWindow]] = {}
     firm: dict[str, int] = {}
     for item in items:
         if isinstance(item, Gap):
@@ -232,26 +232,26 @@ def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tupl
             connection.execute("REPLACE INTO gaps VALUES (?, ?, ?, ?)", gap)
             connection.execute("DELETE FROM gaps WHERE source = ? AND start = ? AND end <= start", gap[:2])
         elif isinstance(item, RecordingState):
-            notes[item.recording.key].append(item)
+            states[item.recording.key].append(item)
         elif isinstance(item, Slice):
             last[item.recording.key] = item
             if item.firm:
                 firm[item.recording.key] = item.windows[0].index + 1
     rows, later = {}, []
-    for key, own in notes.items():
+    for key, own in states.items():
         if key in last and _is_whole_visit(own):
             rows[key] = save(connection, own[-1])
             del last[key]
             continue
-        for note in own:
-            if note.receipt:
-                later.append(note)
+        for state in own:
+            if state.receipt:
+                later.append(state)
             else:
-                save(connection, note)
+                save(connection, state)
     return rows | {key: advance(connection, item, firm.get(key, 0)) for key, item in last.items()}, later
 
 
-def _is_whole_visit(notes: list[RecordingState]) -> bool:
+def _is_whole_visit(states: list[RecordingState]) -> bool:
     """Then, as for a short file, the closing note says it all, unless earlier events are to be changed."""
-    opens_and_closes = [bool(note.receipt) for note in notes] == [False, True]
-    return opens_and_closes and not notes[0].retract and not notes[0].recording.replaces
+    opens_and_closes = [bool(state.receipt) for state in states] == [False, True]
+    return opens_and_closes and not states[0].retract and not states[0].recording.replaces

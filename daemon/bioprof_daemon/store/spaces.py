@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_model.examples import Examples
-from bioprof_model.heard import Heard, Layout
+from bioprof_model.heard import HeardWindows, Layout
 from bioprof_model.model import Model
 from bioprof_model.openset.cues import Space, Spread
 from bioprof_model.support.arrays import Floats, signed_root, unit
@@ -133,7 +133,7 @@ def embeddings_of(db: Database, space: EmbeddingSpace, events: Sequence[int]) ->
     ).fetchall()
     found = {row["seq"]: _format_1_embedding(row["vector"]) for row in rows if row["vector"]}
     if (rows := [row for row in rows if row["record"]]) and space.layout:
-        heard = Heard.from_bytes(space.layout, b"".join(row["record"] for row in rows))
+        heard = HeardWindows.from_bytes(space.layout, b"".join(row["record"] for row in rows))
         starts, ends = (heard.records["offset_s"] - heard.records["lead_s"])[:, None] + np.array(space.views_s).T[
             :, None
         ]
