@@ -14,14 +14,16 @@ import soxr
 
 from bioprof_model.audio import SAMPLE_RATE, synthetic
 
-# name: (suffix, rate, channels, windows a file); a long file holds them all
+# name: (suffix, rate, channels, seconds a file); a long file holds all the audio
 KINDS = {
     "one long WAV": (".wav", 32_000, 1, None),
-    "8 s WAVs": (".wav", 32_000, 1, 1),
-    "48 kHz WAVs": (".wav", 48_000, 1, 8),
-    "48 kHz stereo FLAC": (".flac", 48_000, 2, 8),
-    "44.1 kHz MP3": (".mp3", 44_100, 1, 8),
-    "192 kHz WAVs": (".wav", 192_000, 1, 8),
+    "8 s WAVs": (".wav", 32_000, 1, 8),
+    "3 s WAVs": (".wav", 48_000, 1, 3),
+    "10 s WAVs": (".wav", 48_000, 1, 10),
+    "48 kHz WAVs": (".wav", 48_000, 1, 64),
+    "48 kHz stereo FLAC": (".flac", 48_000, 2, 64),
+    "44.1 kHz MP3": (".mp3", 44_100, 1, 64),
+    "192 kHz WAVs": (".wav", 192_000, 1, 64),
 }
 _DISTINCT_LONG_FILES = 32
 
@@ -71,10 +73,10 @@ def made_up_corpus(root, known=4, unknown=4, takes=20):
 
 def recordings(folder, kind, clips, windows):
     """About `windows` windows of `clips`. Past a few dozen, files of several windows are hard links, to save disk."""
-    suffix, rate, channels, each = KINDS[kind]
-    each = each or windows
+    suffix, rate, channels, length_s = KINDS[kind]
+    each = -(-length_s // 8) if length_s else windows
     count = max(1, windows // each)
-    distinct = count if each == 1 else min(count, _DISTINCT_LONG_FILES)
+    distinct = count if each <= 2 else min(count, _DISTINCT_LONG_FILES)
     times = (datetime(2024, 1, 1, tzinfo=UTC) + timedelta(minutes=2 * number) for number in range(count))
     paths = [folder / f"{time:%Y%m%d_%H%M%S}{suffix}" for time in times]  # or files of equal audio would count once
     folder.mkdir(parents=True)
@@ -85,7 +87,8 @@ def recordings(folder, kind, clips, windows):
             for clip in islice(cycle(clips), number * each % len(clips), number * each % len(clips) + each):
                 audio = np.roll(clip, number) if rate == SAMPLE_RATE else soxr.resample(clip, SAMPLE_RATE, rate)
                 audio = np.stack([audio, 0.8 * audio][:channels], 1)
-                file.write((audio.clip(-1, 1) * 32767).astype(np.int16))
+                room = length_s * rate - file.frames if length_s else None
+                file.write((audio[:room].clip(-1, 1) * 32767).astype(np.int16))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(write, range(distinct)))

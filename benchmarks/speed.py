@@ -1,4 +1,4 @@
-"""Each speed figure beside its peer, in one run. It needs no download, and uses a GPU if there is one."""
+"""Bird-MAE's speed beside the published recipe's, in one run. It needs no download, and uses a GPU if there is one."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ from clips import find, load_all, score
 from running import DAEMON, TRAIN, daemon, metric, once, output, seconds
 
 HERE = Path(__file__).parent
-ROWS = ("once", "watching", "api", "host", "verdicts", "start", "live", "birdnet")
+ROWS = ("once", "watching", "api", "host", "verdicts", "start", "live")
 NO_ENCODER = f"import sys; sys.path.append({str(HERE)!r}); import instant; instant.install(); "
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -32,7 +32,6 @@ parser.add_argument("--host-windows", type=int, default=10_000, help="in each in
 parser.add_argument("--rows", nargs="*", choices=ROWS, default=ROWS)
 parser.add_argument("--kinds", nargs="+", choices=inputs.KINDS, default=list(inputs.KINDS), metavar="KIND")
 parser.add_argument("--mic", action="append", default=[], help="an input device for the live row; may be repeated")
-parser.add_argument("--birdnet", nargs=2, metavar=("TFLITE", "PYTHON"), help="the model, and a Python with birdnetlib")
 options = parser.parse_args()
 
 
@@ -124,16 +123,6 @@ def live():
     show(title, f"{resident / 1e9:.2f} GB", f"{share:.1%} of two cores")
 
 
-def birdnet():
-    model, python = options.birdnet
-    train(f"birdnet:{model}", work / "birdnet", "--method", "paper")
-    for kind in ("48 kHz WAVs", "48 kHz stereo FLAC", "44.1 kHz MP3"):
-        with inputs.recorded(work / "files", kind, clips, 256 * cores()) as (folder, count):
-            ours = 8 * count / once(folder, "--bundle", work / "birdnet")[0]
-            theirs = 8 * count / float(output(python, HERE / "birdnetlib_peer.py", *find(folder)))
-        show(f"BirdNET, {kind}", f"{ours:.0f} hours/hour", f"{ours / theirs:.2f}x birdnetlib ({theirs:.0f})")
-
-
 with tempfile.TemporaryDirectory() as scratch:
     work, device = Path(scratch), "cuda" if has_cuda() else "cpu"
     weights = options.weights or inputs.random_weights(work / "weights")
@@ -147,8 +136,7 @@ with tempfile.TemporaryDirectory() as scratch:
         show(f"--method paper, {len(find(corpus))} fresh clips", f"{took:.0f} s", f"{passes_s / took:.0f}x 50 passes")
     show("precision", Scorer.load(bundle).runtime.precision)
     throughput()
-    can_run = {"live": options.mic, "birdnet": options.birdnet}
-    for row in (host, verdicts, start, live, birdnet):
+    for row in (host, verdicts, start, live):
         if row.__name__ in options.rows:
-            row() if can_run.get(row.__name__, True) else show(row.__name__, "not run: see --help")
+            row() if row is not live or options.mic else show(row.__name__, "not run: see --help")
     show("published recipe again", f"{published_rate():.2f} windows/s")

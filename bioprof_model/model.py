@@ -1,4 +1,4 @@
-"""All that a decision depends on besides what was heard: a trained bundle, BirdNET's own classifier, or both."""
+"""All that a decision depends on besides what was heard: a trained bundle, the encoder's own classifier, or both."""
 
 import difflib
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from bioprof_model.bundle import Bundle
-from bioprof_model.encoders import BirdNET, Encoder, open_encoder
+from bioprof_model.encoders import BirdNET, Encoder, may_name_species, open_encoder
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.runtimes.base import Device, Precision, Runtime
 from bioprof_model.runtimes.devices import open_runtime
@@ -19,10 +19,16 @@ from bioprof_model.species.lists import find_species
 from bioprof_model.species.names import Names, read_names
 from bioprof_model.support.arrays import Bools, Floats, logit
 
-UNTRAINED = "birdnet-2.4"
-"""Stands for a bundle's id where there is no bundle."""
+_UNTRAINED_BIRDNET = "birdnet-2.4"
 MIN_SCORE = 0.25
-"""For BirdNET's species."""
+"""For the encoder's own species."""
+
+
+def untrained_id(encoder: Encoder | str | None) -> str:
+    """What stands for a bundle's id where there is no bundle. It begins with the encoder's kind and a hyphen."""
+    if isinstance(encoder, str) and may_name_species(encoder) and not encoder.startswith(BirdNET.kind):
+        encoder = open_encoder(encoder)
+    return _UNTRAINED_BIRDNET if isinstance(encoder, BirdNET | str | None) else f"{encoder.kind}-{encoder.id[:8]}"
 
 
 @dataclass(frozen=True)
@@ -49,24 +55,27 @@ class Model:
         min_score: float | None = None,
         thresholds: Mapping[str, float] | None = None,
     ) -> "Model":
-        """With a place or a list of `species`, BirdNET names species, and the bundle may be None."""
-        names_species, flag = has_place or species is not None, "--at" if has_place else "--species"
-        if names_species and bundle and not bundle.encoder.startswith("birdnet"):
+        """With a place or a list of `species`, or with no bundle, the encoder's own classifier names species."""
+        is_asked, flag = has_place or species is not None, "--at" if has_place else "--species"
+        if is_asked and bundle and not may_name_species(bundle.encoder):
             raise UsageError(
                 f"{flag} needs BirdNET, and the bundle was trained with {bundle.encoder.partition(':')[0]}; "
                 f"choose one: leave out {flag}, pass --bundle none, or train the bundle again with --encoder birdnet"
             )
-        if names_species and encoder and not encoder.startswith("birdnet"):
+        if is_asked and encoder and not may_name_species(encoder):
             raise UsageError(f"{flag} needs BirdNET, not {encoder}; leave out either {flag} or --encoder")
-        if not names_species and not bundle:
+        if not is_asked and not bundle and (not may_name_species(encoder) or str(encoder).startswith(BirdNET.kind)):
             raise UsageError("without a bundle, BirdNET names species by place; give --at LAT,LON or --species FILE")
-        opened = bundle.open_encoder(encoder) if bundle else open_encoder(encoder or "birdnet")
-        names = read_names(opened.weights, language) if isinstance(opened, BirdNET) else None
+        opened = bundle.open_encoder(encoder) if bundle else open_encoder(encoder or BirdNET.kind)
+        names, names_species = read_names(opened, language), is_asked or not bundle
+        if names_species and not opened.species:
+            cure = f"train a bundle with it (bioprof-train --encoder {opened.spec}), and name no place or species list"
+            raise UsageError(f"{opened.title} has no `scores` in its card, so it names no species; {cure}")
         if names_species and not names:
             raise BioprofError(
                 f"{opened.weights.parent} lacks BirdNET's labels; put them there, or use --encoder birdnet"
             )
-        ranges = Ranges(opened.weights, names, species) if names and names_species else None
+        ranges = Ranges(opened, names, species, has_place) if names and names_species else None
         model = cls(opened, bundle, names, ranges, min_score, thresholds or {})
         model._check_thresholds()
         return model
@@ -74,11 +83,11 @@ class Model:
     @classmethod
     def of(cls, encoder: Encoder, bundle: Bundle | None = None) -> "Model":
         """With the names of the encoder's species, and no place."""
-        return cls(encoder, bundle, read_names(encoder.weights, None) if isinstance(encoder, BirdNET) else None)
+        return cls(encoder, bundle, read_names(encoder, None))
 
     @property
     def id(self) -> str:
-        return self.bundle.id if self.bundle else UNTRAINED
+        return self.bundle.id if self.bundle else untrained_id(self.encoder)
 
     @property
     def names_species(self) -> bool:
@@ -112,7 +121,7 @@ class Model:
 
     def species_called(self, name: str) -> int:
         """Its number among the encoder's own classes, or -1."""
-        return find_species([name], self.encoder.weights, self.names.language)[0] if self.names else -1
+        return find_species([name], self.encoder, self.names.language)[0] if self.names else -1
 
     def classes_called(self, name: str) -> list[int]:
         """The bundle's classes that have this label, or are the species of this name."""

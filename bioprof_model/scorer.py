@@ -16,6 +16,7 @@ from bioprof_model.audio.recording import BLOCK_SAMPLES, check_limits
 from bioprof_model.audio.windows import Channel, Window, cut
 from bioprof_model.bundle import STARTER, Bundle
 from bioprof_model.decision import Stretch, Verdict, context_after, decide
+from bioprof_model.encoders import may_name_species
 from bioprof_model.errors import AudioError, UsageError
 from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
@@ -53,7 +54,7 @@ class Scorer:
             place = None if at is None else parse_place(at)
         except ValueError as error:
             raise UsageError(f"`at` is wrong: {error}") from None
-        bundle = bundle or (None if place or species else STARTER)
+        bundle = bundle or (None if place or species or may_name_species(encoder) else STARTER)
         model = Model.open(
             Bundle.load(bundle) if isinstance(bundle, str | Path) else bundle,
             encoder,

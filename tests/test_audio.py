@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pytest
 import soxr
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -189,7 +190,7 @@ def test_a_corrupt_header_gives_finite_audio_or_a_reason(tmp_path_factory, suffi
 def test_the_gpus_resampler_is_soxs(rate):
     noise = np.random.default_rng(0).standard_normal(8 * rate, np.float32)
     np.testing.assert_allclose(
-        resampling.resample(noise[None], rate)[0, 8:], soxr.resample(noise, rate, RATE)[8:], atol=2e-3
+        resampling.resample(torch.from_numpy(noise[None]), rate)[0, 8:], soxr.resample(noise, rate, RATE)[8:], atol=2e-3
     )
 
 

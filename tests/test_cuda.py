@@ -1,4 +1,4 @@
-"""The GPU runtime, with the CPU in a card's place and, where there is one, on a card. Nothing is downloaded."""
+"""The GPU runtime, with the CPU in a card's place and, where there is one, on a card."""
 
 import gc
 
@@ -98,6 +98,19 @@ def test_whisper_runs_on_the_gpu_too(tmp_path, windows, card):
         open_runtime(whisper, "cpu", "float32").hear(windows),
     )
     assert agreement(heard.embeddings[:, 0], expected.embeddings[:, 0]) > 0.995
+
+
+def test_birdnet_names_the_same_species_on_the_gpu(birdnet, card):
+    """The second window is short, and so is filled on the host."""
+    clip = made_up_clip(0, 0)
+    windows = [Window(clip, 32_000), Window(clip[:160_000], 32_000, duration_s=5)]
+    encoder = open_encoder(birdnet)
+    heard, expected = (
+        CudaRuntime(encoder, "float32", card, 2).hear(windows),
+        open_runtime(encoder, "cpu", "float32").hear(windows),
+    )
+    assert np.ptp(heard.logits) > 5
+    np.testing.assert_allclose(heard.logits, expected.logits, atol=0.05)
 
 
 def test_no_window_is_lost_when_memory_runs_short_in_mid_run(tmp_path, windows):

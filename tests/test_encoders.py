@@ -20,15 +20,17 @@ from bioprof_model import BioprofError
 from bioprof_model.audio import synthetic
 from bioprof_model.audio.profile import measure
 from bioprof_model.audio.windows import Window
-from bioprof_model.encoders import _REVISIONS, birdmae, open_encoder
+from bioprof_model.encoders import birdmae, open_encoder
 from bioprof_model.encoders.graphs import compile_graph, core
 from bioprof_model.runtimes import quantise
 from bioprof_model.runtimes.base import agreement
 from bioprof_model.runtimes.cpu_plan import Files, plan
+from bioprof_model.runtimes.cuda import CudaRuntime
 from bioprof_model.runtimes.devices import open_runtime
 from bioprof_model.support.arrays import unit
 from inputs import made_up_clip, random_weights
 from support import RATE, ROOT, calls, free_port, once, run, write
+from test_cuda import HostCard
 
 CLIPS = np.stack([made_up_clip(species, 0) for species in range(6)])
 CLIPS -= CLIPS.mean(1, keepdims=True)
@@ -213,15 +215,19 @@ def test_whisper_hears_what_transformers_would(whisper):
 
 
 @pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
-def test_birdnet_hears_what_litert_would(birdnet):
+@pytest.mark.parametrize("device", ["cpu", "the CPU in a card's place"])
+def test_birdnet_hears_what_litert_would(birdnet, device):
+    """A loud whistle at 14 kHz would show if the low band's step aliased."""
     from ai_edge_litert.interpreter import Interpreter
 
     model = Interpreter(birdnet.partition(":")[2], experimental_preserve_all_tensors=True)
     model.allocate_tensors()
     (place,) = (t["index"] for t in model.get_tensor_details() if t["name"] == "model/GLOBAL_AVG_POOL/Mean")
-    (heard,), ((peak, plain),), _, _ = exact(birdnet).hear(WINDOWS[:1])
+    clip = CLIPS[0] + np.float32(0.1) * np.sin(np.arange(8 * RATE) * 2 * np.pi * 14_000 / RATE).astype(np.float32)
+    runtime = exact(birdnet) if device == "cpu" else CudaRuntime(open_encoder(birdnet), "float32", HostCard(), 2)
+    (heard,), ((peak, plain),), _, _ = runtime.hear([Window(clip, RATE)])
     for view, start in enumerate((0, 120_000, 240_000), 1):
-        model.set_tensor(0, soxr.resample(CLIPS[0], RATE, 48_000)[None, start : start + 144_000])
+        model.set_tensor(0, soxr.resample(clip, RATE, 48_000)[None, start : start + 144_000])
         model.invoke()
         np.testing.assert_allclose(heard[view], model.get_tensor(place)[0], atol=2e-3)
         np.testing.assert_allclose(
@@ -245,9 +251,9 @@ def test_real_bird_mae_matches_upstreams_own_code():
         pytest.skip("Bird-MAE's weights can't be fetched")
     if not os.environ.get("BIOPROF_TEST_REMOTE_CODE"):
         pytest.skip("set BIOPROF_TEST_REMOTE_CODE=1 to run Bird-MAE's code from the hub")
-    pinned = {"trust_remote_code": True, "revision": _REVISIONS[name]}
+    pinned = {"trust_remote_code": True, "revision": encoder.revision}
     extract, config = (kind.from_pretrained(name, **pinned) for kind in (AutoFeatureExtractor, AutoConfig))
-    model = AutoModel.from_config(config, trust_remote_code=True, code_revision=_REVISIONS[name])
+    model = AutoModel.from_config(config, trust_remote_code=True, code_revision=encoder.revision)
     model.load_state_dict(load_file(encoder.weights))  # upstream's `from_pretrained` fails under transformers 5
     with torch.no_grad():
         outputs = [model.eval()(extract(torch.from_numpy(clip[None, : 5 * RATE]))) for clip in CLIPS]

@@ -23,6 +23,7 @@ from bioprof_model import Scorer, UsageError
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.windows import cut
 from bioprof_model.decision import Stretch, context_after, decide
+from bioprof_model.encoders import open_encoder
 from bioprof_model.heard import HeardWindows
 from bioprof_model.scorer import hear
 from bioprof_model.species.expected import Place, parse_place, week_of
@@ -225,13 +226,13 @@ def test_it_is_fetched_once_with_its_terms_and_speaks_the_users_language(tmp_pat
 
 
 def test_noise_classes_are_the_same_in_every_language(makers_files):
-    names = read_names(makers_files / "audio-model.tflite", "de")
+    names = read_names(open_encoder(f"birdnet:{makers_files}"), "de")
     assert {label for label, species in zip(names.labels, names.scientific, strict=True) if not species} >= {
         "dog",
         "human vocal",
     }
     with pytest.raises(UsageError, match="de, en_us"):
-        read_names(makers_files / "audio-model.tflite", "fr")
+        read_names(open_encoder(f"birdnet:{makers_files}"), "fr")
 
 
 @pytest.mark.parametrize(
@@ -249,7 +250,7 @@ def test_noise_classes_are_the_same_in_every_language(makers_files):
 def test_a_species_list_is_read_in_any_usual_spelling(tmp_path, makers_files, text):
     (tmp_path / "list.txt").write_text(text, newline="")
     english = (makers_files / "labels/en_us.txt").read_text().splitlines()
-    found = read_species(tmp_path / "list.txt", makers_files / "audio-model.tflite", "de")
+    found = read_species(tmp_path / "list.txt", open_encoder(f"birdnet:{makers_files}"), "de")
     assert {english[number] for number in found} == {BLACKBIRD, ROBIN}
 
 
@@ -257,7 +258,7 @@ def test_a_species_list_is_read_in_any_usual_spelling(tmp_path, makers_files, te
 def test_a_wrong_species_list_is_refused_with_its_line(tmp_path, makers_files, text, said):
     (tmp_path / "list.txt").write_text(text)
     with pytest.raises(UsageError, match=said):
-        read_species(tmp_path / "list.txt", makers_files / "audio-model.tflite", "de")
+        read_species(tmp_path / "list.txt", open_encoder(f"birdnet:{makers_files}"), "de")
 
 
 def test_a_place_is_read_as_people_write_it():
@@ -293,6 +294,6 @@ def test_species_and_unknowns_reach_the_metrics_and_the_page(blackbird, field, s
     assert daemon.metric("bioprof_detections_total", label="Eurasian Blackbird") >= 1
     assert daemon.metric("bioprof_unknowns_total") == sum(event["event"] == "unknown" for event in daemon.events)
     page.goto(f"{daemon.url}#groups")
-    expect(page.get_by_text("BirdNET suggests Boreal Owl, 0.99")).to_be_visible()
+    expect(page.get_by_text("The model suggests Boreal Owl, 0.99")).to_be_visible()
     page.get_by_role("link", name="Detections").click()
     expect(page.get_by_text("Turdus merula").first).to_be_visible()

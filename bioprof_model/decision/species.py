@@ -91,10 +91,10 @@ def own_logits(heard: HeardWindows, context: Floats, own: Bools, species: Ints, 
 
 
 def classifier_of(encoder: Encoder, species: Ints, dimensions: int) -> Floats:
-    """[classes, dimensions + 1]: the encoder's own weights and bias for each species. -1 stands for no species."""
+    """[classes, dimensions + 1]: the encoder's own weights and bias for each species, where it has them."""
     rows = np.zeros((len(species), dimensions + 1), np.float32)
-    rows[:, -1] = NO_SPECIES
-    if (species >= 0).any():
+    rows[:, -1] = NO_SPECIES - _PEAK_GAIN
+    if (species >= 0).any() and encoder.classifier:
         rows[species >= 0] = np.column_stack([part[species[species >= 0]] for part in encoder.classifier])
     return rows
 

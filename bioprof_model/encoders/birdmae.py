@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bioprof_model.audio import SAMPLE_RATE, spectra
-from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.base import HubEncoder
 from bioprof_model.encoders.birdmae_shape import IMAGE_FRAMES, MEL_BINS
 from bioprof_model.support.arrays import Tensor, namespace, on_device_of
 
@@ -40,7 +40,9 @@ def filterbank(audio: Tensor) -> Tensor:
     return xp.log(energies.clip(min=float(np.finfo(np.float32).eps)))
 
 
-class BirdMAE(Encoder):
+class BirdMAE(HubEncoder):
+    kind, title = "birdmae", "Bird-MAE"
+    hub_id, revision = "DBD-research-group/Bird-MAE-Base", "6cc416d1a7ae2af29b6b866499b3b047a8f01304"
     recipe = "birdmae kaldi-128 views=0-5,3-8 patches=mean window=mean"
     quantises = True
 

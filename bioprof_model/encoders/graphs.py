@@ -22,7 +22,7 @@ import openvino.opset13 as ops  # noqa: E402
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["compile_file", "compile_graph", "core", "from_tflite", "from_torch", "ops", "ov"]
+__all__ = ["compile_file", "compile_graph", "core", "from_torch", "ops", "ov"]
 
 core = ov.Core()
 
@@ -31,6 +31,7 @@ def from_torch(network: "torch.nn.Module", example: Floats) -> Any:
     import torch
     from openvino.frontend import FrontEndManager
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+    from openvino.passes import ConstantFolding, Manager
 
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         traced = torch.jit.trace(network, torch.tensor(example), check_trace=False)
@@ -38,17 +39,6 @@ def from_torch(network: "torch.nn.Module", example: Floats) -> Any:
         frontend = FrontEndManager().load_by_framework("pytorch")
         graph = frontend.convert(frontend.load(decoder))
     graph.get_parameters()[0].set_element_type(ov.Type.f32)
-    return _fixed(graph, example)
-
-
-def from_tflite(file: Path, example: Floats) -> Any:
-    return _fixed(core.read_model(file), example)
-
-
-def _fixed(graph: Any, example: Floats) -> Any:
-    """Fix the input's shape, and work out everything that follows from it."""
-    from openvino.passes import ConstantFolding, Manager
-
     graph.reshape(list(example.shape))
     passes = Manager()
     passes.register_pass(ConstantFolding())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bioprof_model.audio import SAMPLE_RATE, spectra
-from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.base import HubEncoder
 from bioprof_model.support.arrays import Floats, Tensor, namespace, on_device_of
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ _TAPER = (np.hanning(spectra.FRAME + 1)[:-1] / 2).astype(np.float32)
 _FILTERS = _slaney_filters()
 
 
-class Whisper(Encoder):
+class Whisper(HubEncoder):
+    kind, title = "whisper", "Whisper"
+    hub_id, revision = "openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"
     recipe = "whisper logmel-80 8s block=3/4 time=mean,std,max views=0-5,3-8"
     whole_is_mean = False
 

@@ -28,7 +28,7 @@ from bioprof_model.support.child import Child, ChildEndedError, ChildFaultError,
 from bioprof_model.support.files import cache_dir, replacing
 from bioprof_model.support.machine import cores
 
-_GRAPH_VERSION, _TRIALS_VERSION = 2, 3
+_GRAPH_VERSION, _TRIALS_VERSION = 3, 3
 _NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 _MIN_GAIN = 1.15
 _KEPT_INT8_GRAPHS = 4
@@ -143,7 +143,7 @@ class Trials:
         parts, seconds = [], []
         for features in self._features:
             start = time.perf_counter()
-            parts.append(request.infer(features)[0])
+            parts.append(self._files.encoder.run(lambda given: request.infer(given)[0], features))
             seconds.append(time.perf_counter() - start)
         return self._files.encoder.pool(np.stack(parts))[:, 0], min(seconds)
 

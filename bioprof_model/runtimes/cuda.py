@@ -77,8 +77,8 @@ class Gpu:
 class CudaRuntime(Runtime):
     device = "cuda"
 
-    def __init__(self, encoder: Encoder, precision: Precision, gpu: Gpu) -> None:
-        self.encoder, self.batch_size, self._gpu = encoder, _BATCH, gpu
+    def __init__(self, encoder: Encoder, precision: Precision, gpu: Gpu, batch_size: int = _BATCH) -> None:
+        self.encoder, self.batch_size, self._gpu = encoder, batch_size, gpu
         self._pool = ThreadPoolExecutor(min(8, cores()), "encoder")
         threadpool_limits(min(_HOST_THREADS, cores()), "blas")
         torch.set_num_threads(min(_HOST_THREADS, cores()))
@@ -121,7 +121,8 @@ class CudaRuntime(Runtime):
         return network, torch.float32
 
     def _forward(self, audio: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        parts = self._network(self.encoder.features(audio).to(self._dtype)).float()
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # or convolutions would keep only 10 bits
+            parts = self._network(self.encoder.features(audio).to(self._dtype)).float()
         return parts.unflatten(0, (len(audio), -1)), *measure(audio)
 
     def _launch(self, windows: Sequence[Window]) -> Callable[[], Encoded]:

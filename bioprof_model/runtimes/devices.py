@@ -23,7 +23,11 @@ def open_runtime(
 
         return CudaRuntime(encoder, precision, Gpu())
     if device == "cuda":
-        reason = "no CUDA device is usable (see `nvidia-smi`)" if encoder.runs_on_cuda else "BirdNET runs on the CPU"
+        reason = (
+            "no CUDA device is usable (see `nvidia-smi`)"
+            if encoder.runs_on_cuda
+            else f"{encoder.title} runs on the CPU"
+        )
         raise BioprofError(f"{reason}; leave the device at auto")
     from bioprof_model.runtimes.cpu import CpuRuntime
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bioprof_model.encoders import BirdNET, Encoder
 from bioprof_model.encoders.birdnet_files import range_model
 from bioprof_model.errors import BioprofError
-from bioprof_model.species.lists import read_species
-from bioprof_model.species.names import COUNT, Names
-from bioprof_model.support.arrays import Floats
+from bioprof_model.species.lists import find_species, read_species
+from bioprof_model.species.names import Names
+from bioprof_model.support.arrays import Floats, Ints
 
 TYPICAL = 0.5
 """The likelihood that neither raises nor lowers a score. Every species of a list has it."""
@@ -65,15 +66,17 @@ class Expected:
 
 
 class Ranges:
-    """Which species to expect: those of a list if there is one, else those that BirdNET's range model gives."""
+    """Which species to expect: those of a list, else those that BirdNET's range model gives for a place, else all."""
 
-    def __init__(self, audio_model: Path, names: Names, species: Path | None) -> None:
-        self._audio_model, self._names, self._lock = audio_model, names, threading.Lock()
+    def __init__(self, encoder: Encoder, names: Names, species: Path | None, has_place: bool) -> None:
+        self._encoder, self._names, self._lock = encoder, names, threading.Lock()
         self._in_week = lru_cache(1024)(self._predict)
         self._listed = None
         if species:
-            listed = np.isin(np.arange(COUNT), list(read_species(species, audio_model, names.language)))
+            listed = np.isin(np.arange(encoder.species), list(read_species(species, encoder, names.language)))
             self._listed = Expected(TYPICAL * (listed & names.is_species))
+        elif not has_place:
+            self._listed = Expected(TYPICAL * names.is_species)
 
     def expected(self, place: Place | None, day: date | None) -> Expected | None:
         """For the whole year if there is no `day`. None if no species are to be named there."""
@@ -85,19 +88,37 @@ class Ranges:
             model.set_tensor(model.get_input_details()[0]["index"], np.array([[*place, week]], np.float32))
             model.invoke()
             likelihoods = model.get_tensor(model.get_output_details()[0]["index"])[0].astype(np.float64).round(4)
+        likelihoods = np.append(likelihoods, LEAST)[self._places_in_birdnet]
         return Expected(likelihoods * ((likelihoods >= LEAST) & self._names.is_species))
+
+    @cached_property
+    def _birdnet(self) -> BirdNET:
+        return self._encoder if isinstance(self._encoder, BirdNET) else BirdNET.open(self._encoder.range_model_at)
+
+    @cached_property
+    def _places_in_birdnet(self) -> Ints:
+        """By class. A species that the range model lacks has -1, and counts as barely possible anywhere."""
+        if self._birdnet is self._encoder:
+            return np.arange(BirdNET.species)
+        if not self._birdnet.label_files:
+            raise BioprofError(
+                f"{self._birdnet.weights.parent} lacks BirdNET's labels, which --at needs; put them there"
+            )
+        names = zip(self._names.scientific, self._names.labels, strict=True)
+        both = (find_species([scientific or "", label], self._birdnet, "en_us") for scientific, label in names)
+        return np.array([by_science if by_science >= 0 else by_label for by_science, by_label in both])
 
     @cached_property
     def _model(self) -> Any:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        file = range_model(self._audio_model)
+        file = range_model(self._birdnet.weights)
         try:  # LiteRT's default delegate would announce itself on standard error
             model = Interpreter(
                 str(file), experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             )
             model.allocate_tensors()
-            if list(model.get_output_details()[0]["shape"]) != [1, COUNT]:
+            if list(model.get_output_details()[0]["shape"]) != [1, BirdNET.species]:
                 raise ValueError(file)
         except (ValueError, RuntimeError) as error:
             raise BioprofError(f"{file} is not BirdNET v2.4's range model; get it from its makers again") from error

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from bioprof_model.encoders.birdnet_files import label_files
+from bioprof_model.encoders import Encoder
 from bioprof_model.errors import UsageError
 from bioprof_model.species.names import read_labels
 
@@ -17,9 +17,9 @@ _CODES = Path(__file__).with_name("ebird_codes.txt")
 _HEADING = re.compile(r"(?i)species|name|taxon|list|label|^sep=")
 
 
-def read_species(path: Path, audio_model: Path, language: str) -> frozenset[int]:
+def read_species(path: Path, encoder: Encoder, language: str) -> frozenset[int]:
     """The classes that a file names, one a line: by scientific name, common name or both, alone or in a table."""
-    lines, lookup = _lines(path), _lookup(audio_model, language)
+    lines, lookup = _lines(path), _lookup(tuple(encoder.label_files.items()), encoder.species, language)
     found, strangers = set[int](), list[tuple[int, str]]()
     for number, line in lines:
         if matches := _matches(line, lookup):
@@ -29,20 +29,20 @@ def read_species(path: Path, audio_model: Path, language: str) -> frozenset[int]
     if strangers:
         (number, line), others = strangers[0], ", ".join(str(number) for number, _ in strangers[1:10])
         close = difflib.get_close_matches(_plain(line[:80]), lookup, 1, 0.8)
-        cure = f"did you mean '{close[0]}'?" if close else "use its scientific name as BirdNET has it, or remove it"
+        cure = f"did you mean '{close[0]}'?" if close else "use its scientific name as the model has it, or remove it"
         more = f" (nor those of lines {others})" if others else ""
-        raise UsageError(f"{path} line {number}: BirdNET has no species '{line[:80]}'{more}; {cure}")
+        raise UsageError(f"{path} line {number}: {encoder.title} has no species '{line[:80]}'{more}; {cure}")
     if not found:
         raise UsageError(f"{path} names no species; write one a line, such as Turdus merula")
     return frozenset(found)
 
 
-def find_species(labels: Sequence[str], audio_model: Path, language: str) -> list[int]:
+def find_species(labels: Sequence[str], encoder: Encoder, language: str) -> list[int]:
     """Each label's class, if it is a scientific name, a common name, both as BirdNET joins them, or an eBird code.
 
     Otherwise -1. Unlike a line of a list, `Turdus merula alarm` is not a species: it asks for one of its calls.
     """
-    lookup = _lookup(audio_model, language)
+    lookup = _lookup(tuple(encoder.label_files.items()), encoder.species, language)
 
     def number(label: str) -> int:
         first, _, rest = label.partition("_")
@@ -84,11 +84,11 @@ def _matches(line: str, lookup: dict[str, int]) -> set[int]:
 
 
 @cache
-def _lookup(audio_model: Path, language: str) -> dict[str, int]:
+def _lookup(label_files: tuple[tuple[str, Path], ...], count: int, language: str) -> dict[str, int]:
     """Where two languages give one name to different species, English and then the user's own language win."""
-    files, lookup = label_files(audio_model), dict[str, int]()
+    files, lookup = dict(label_files), dict[str, int]()
     for code in sorted(files, key=lambda code: (code == language, code.startswith("en"), code)):
-        labels = read_labels(files[code])
+        labels = read_labels(files[code], count)
         lookup |= {_plain(common): number for number, (_, common) in enumerate(labels) if common}
     scientific = {_plain(name): number for number, (name, _) in enumerate(labels)}
     codes = {code: scientific[own] for name, code in ebird_codes().items() if (own := _plain(name)) in scientific}

@@ -1,4 +1,4 @@
-"""What BirdNET's classes are called, in the user's language."""
+"""What an encoder's own classes are called, in the user's language."""
 
 import os
 import re
@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bioprof_model.encoders import BirdNET
-from bioprof_model.encoders.birdnet_files import label_files
+from bioprof_model.encoders import Encoder
+from bioprof_model.encoders.base import label_lines
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.support.arrays import Bools
 
-COUNT = BirdNET.species
 NOISES = (
     "Dog",
     "Engine",
@@ -48,28 +47,34 @@ class Names:
         return ~self.is_species & np.array(list(map(bool, self.labels)))
 
 
-def read_names(audio_model: Path, language: str | None) -> Names | None:
-    """In `language`, else the locale's, else English. None if the model has no label files beside it."""
-    if not (files := label_files(audio_model)):
+def read_names(encoder: Encoder, language: str | None) -> Names | None:
+    """In `language`, else the locale's, else English. None if the encoder has no label files."""
+    if not (files := encoder.label_files):
         return None
     if language and not _match(language, files):
-        raise UsageError(f"BirdNET's files have no names in '{language}'; choose from: {', '.join(sorted(files))}")
+        raise UsageError(f"{encoder.title} has no names in '{language}'; choose from: {', '.join(sorted(files))}")
     wishes = [language] if language else [*_locale_languages(), _ENGLISH, "en_uk", *files]
     chosen = next(code for wish in wishes if (code := _match(wish, files)))
     scientific, labels = list[str | None](), list[str]()
-    for first, common in read_labels(files[chosen]):
+    for first, common in read_labels(files[chosen], encoder.species):
         is_species = first not in NOISES and first not in _NOTHING
         scientific.append(first if is_species else None)
         labels.append((common or first) if is_species else first.lower() * (first in NOISES))
     return Names(chosen, scientific, labels)
 
 
-def read_labels(file: Path) -> list[tuple[str, str]]:
+def read_labels(file: Path, count: int) -> list[tuple[str, str]]:
     """Each class's scientific and common name."""
-    lines = [line.strip().partition("_") for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
-    if len(lines) != COUNT:
-        raise BioprofError(f"{file} has {len(lines)} names, and BirdNET v2.4 has {COUNT}; get it from its makers again")
-    return [(first, common) for first, _, common in lines]
+    lines = list(map(_split, label_lines(file)))
+    if len(lines) != count:
+        raise BioprofError(f"{file} has {len(lines)} names, and its model has {count}; get it from its makers again")
+    return lines
+
+
+def _split(line: str) -> tuple[str, str]:
+    """BirdNET joins the two names with an underscore. A label such as `Car_horn` is one name."""
+    first, _, common = line.partition("_")
+    return (first, common) if " " in first or first in (*NOISES, *_NOTHING) else (line, "")
 
 
 def _locale_languages() -> list[str]:

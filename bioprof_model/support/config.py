@@ -54,7 +54,7 @@ def shared_settings(config: Path | None, state_dir: Path | None) -> SharedSettin
 
 def load(model: type[Model], config: Path | None, flags: dict[str, Any]) -> Model:
     file = config or next((path for path in _SEARCHED if path.is_file()), None)
-    values = _read(file) if file else {}
+    values = read_toml(file, "check --config") if file else {}
     origins = {name: f"`{name}` in {file}" for name in values}
     try:
         variables = EnvSettingsSource(model)()
@@ -73,13 +73,13 @@ def load(model: type[Model], config: Path | None, flags: dict[str, Any]) -> Mode
     return settings
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_toml(file: Path, cure_if_unread: str) -> dict[str, Any]:
     try:
         if file.stat().st_size > _MAX_BYTES:
-            raise UsageError(f"{file} is larger than 1 MB; is it the settings file?")
+            raise UsageError(f"{file} is larger than 1 MB; is it the right file?")
         values = tomllib.loads(file.read_text("utf-8-sig"))
     except OSError as error:
-        raise UsageError(f"{file} can't be read ({error.strerror}); check --config") from error
+        raise UsageError(f"{file} can't be read ({error.strerror}); {cure_if_unread}") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{file} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:

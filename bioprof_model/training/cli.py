@@ -17,7 +17,11 @@ def _parser() -> argparse.ArgumentParser:
     data.add_argument("--scenario", choices=("s1s2", "s2s1"), help="train on one site and test on the other")
     add = parser.add_argument
     add("--data-root", type=Path, default=Path("data/SCorpora"), metavar="DIR", help="holds S1/ and S2/ (%(default)s)")
-    add("--encoder", metavar="E", help="birdmae (default), birdnet or whisper; or KIND:FOLDER, for files that you have")
+    add(
+        "--encoder",
+        metavar="E",
+        help="birdmae (default), birdnet or whisper; KIND:FOLDER for files that you have; onnx:FOLDER",
+    )
     add("--method", choices=("robust", "paper"), help="default: robust")
     add("--examples-only", action="store_true", help="the tables mark only examples; ignore the audio between marks")
     add("--out", type=Path, metavar="DIR", help="default: <state>/bundle, which the daemon serves")

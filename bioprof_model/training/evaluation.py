@@ -38,7 +38,9 @@ def evaluate(
     species = {label: species[label] for label in sorted(species) if label}
     classes, files = [*trained, *species], respelt(corpus.files, model, [*trained, *species], quietly=True)
     if not set(classes) - {BACKGROUND}:
-        raise BioprofError(f"BirdNET has none of these labels, such as '{''.join(labels[:1])}'; use species' names")
+        raise BioprofError(
+            f"{model.encoder.title} has none of these labels, such as '{''.join(labels[:1])}'; use species' names"
+        )
     parts = windows_of(Embedder(model.encoder, device, for_species=model.names_species), files)
     decisions = decided_by_file(parts, model, classes, [expected(file.path) for file in files])
     thresholds = np.append(model.class_thresholds if trained else [], model.species_thresholds[list(species.values())])
@@ -54,7 +56,7 @@ def write_evaluation(folder: Path, scores: Scores, model: Model, data: Path, cor
     folder.mkdir(parents=True, exist_ok=True)
     write_scores(folder, scores)
     facts = {
-        "Model": model.id + ", with BirdNET's species" * bool(model.bundle and model.ranges),
+        "Model": model.id + f", with the species of {model.encoder.title}" * bool(model.bundle and model.ranges),
         "Audio": f"{scores.hours:.2f} hours in {len(corpus.files)} files of {printable(data)}",
         "Unit": f"one class in one {unit}",
     }

@@ -9,7 +9,7 @@ import numpy as np
 from bioprof_model.audio import SAMPLE_RATE, salience
 from bioprof_model.audio.windows import Window
 from bioprof_model.bundle import Bundle
-from bioprof_model.decision.species import classifier_of, context_logits, own_logits, with_range
+from bioprof_model.decision.species import NO_SPECIES, classifier_of, context_logits, own_logits, with_range
 from bioprof_model.encoders import Encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.examples import ABSENT, MADE_UP, PRESENT, UNSAID, Examples, Labelled
@@ -128,9 +128,9 @@ def memory_of(bundle: Bundle, encoder: Encoder) -> Labelled:
     own: Examples = bundle.memory[bundle.memory.names != MADE_UP]
     count, views, labels = len(own), len(encoder.views_s), np.unique(own.names)
     embeddings = own.embeddings.astype(np.float32)
-    plain: Floats = (
-        embeddings @ encoder.classifier[0].T + encoder.classifier[1] if encoder.species else embeddings[:, :0]
-    )
+    plain: Floats = np.full((count, encoder.species), 2 * NO_SPECIES)
+    if classifier := encoder.classifier:
+        plain = embeddings @ classifier[0].T + classifier[1]
     logits = np.broadcast_to(plain[:, None, None], (count, 2, views, encoder.species))
     track = np.tile(2 * salience.CALLING * own.calling[:, None], salience.STEPS)
     encoded = Encoded(embeddings[:, None].repeat(1 + views, 1), logits, own.profiles, track)

@@ -34,7 +34,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "the same for one class or species; may be repeated",
     },
     "bundle": {"metavar": "DIR", "help": "or none (default: <state>/bundle if any; else, without --at, the starter)"},
-    "encoder": {"metavar": "E", "help": "where the encoder is on this machine, as KIND:PATH"},
+    "encoder": {"metavar": "E", "help": "where the encoder is, as KIND:PATH; onnx:FOLDER for another model"},
     "device": {"choices": ("auto", "cpu", "cuda")},
     "precision": {"choices": ("auto", "float32"), "help": "auto: the fastest that agrees with float32"},
     "hop_s": {"metavar": "S", "help": "seconds from one window to the next, 1 to 8 (default 8)"},

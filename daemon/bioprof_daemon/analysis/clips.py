@@ -25,8 +25,10 @@ from bioprof_model.support.machine import cores
 
 _ASSURED = 6
 """A group always gets this many, which is enough to teach a class, unless as many have just been withheld."""
-_BURST, _CLIPS_A_SECOND = 300, 2
+_BURST, _CLIPS_A_SECOND = 60, 2
 """The allowance for further ones. Checking a clip for speech takes longer than a GPU takes for thirty windows."""
+_ASSURED_BURST = 100
+"""In a backlog of files, which can be cut again on demand, even assured clips draw on the allowance, but deeper."""
 _CLEARLY_BETTER = 0.25
 _REFRESH_S = 10
 
@@ -72,7 +74,8 @@ class Clips:
             assured = PER_CLASS_AND_DAY
             has_place = len(held) < assured or merit >= sorted(held)[-assured] + _CLEARLY_BETTER
         is_assured = len(held) < assured and self._withheld[bucket] < _ASSURED
-        if not has_place or not (is_assured or self._spend()):
+        is_free = is_assured and (event.fresh or not event.recording.path)
+        if not has_place or not (is_free or self._spend(_ASSURED_BURST if is_assured else _BURST)):
             return None
         held.append(merit)
         return bucket, merit
@@ -94,10 +97,10 @@ class Clips:
         self._merits[own].append(knownness)
         return own
 
-    def _spend(self) -> bool:
+    def _spend(self, burst: int) -> bool:
         """Take a clip from the allowance, if any of that is left."""
         now = time.monotonic()
-        if is_left := self._spent_until <= now + _BURST / _CLIPS_A_SECOND:
+        if is_left := self._spent_until <= now + burst / _CLIPS_A_SECOND:
             self._spent_until = max(self._spent_until, now) + 1 / _CLIPS_A_SECOND
         return is_left
 

@@ -16,8 +16,9 @@ from bioprof_daemon.store import lessons
 from bioprof_daemon.store.database import Database
 from bioprof_model import decision
 from bioprof_model.bundle import STARTER, Bundle, located
+from bioprof_model.encoders import may_name_species
 from bioprof_model.errors import BioprofError, UsageError
-from bioprof_model.model import UNTRAINED, Model
+from bioprof_model.model import Model, untrained_id
 from bioprof_model.species.expected import Expected, Place, parse_place
 
 _parse_place = lru_cache(4096)(parse_place)
@@ -30,13 +31,13 @@ def base_folder(settings: Settings) -> Path | None:
     trained = settings.state_dir / "bundle"
     if located(trained).exists():
         return trained
-    return None if settings.names_species or (settings.encoder or "").startswith("birdnet") else STARTER
+    return None if settings.names_species or may_name_species(settings.encoder) else STARTER
 
 
 def base_bundle(settings: Settings) -> tuple[Bundle | None, str]:
     """With the id under which its lessons are kept."""
     bundle = Bundle.load(folder) if (folder := base_folder(settings)) else None
-    return bundle, bundle.id if bundle else UNTRAINED
+    return bundle, bundle.id if bundle else untrained_id(settings.encoder)
 
 
 def current_model(settings: Settings, db: Database | None) -> Model:
@@ -78,9 +79,9 @@ def expected_in(recording: Recording, model: Model, settings: Settings) -> Expec
     if not model.ranges:
         return None
     place, day = when_and_where(recording, settings)
-    if not (place or settings.species or model.bundle):
+    if not (expected := model.expected(place, day)) and not model.bundle:
         raise UsageError(f"the source '{recording.source}' has no place; give --at LAT,LON")
-    return model.expected(place, day)
+    return expected
 
 
 def when_and_where(recording: Recording, settings: Settings) -> tuple[Place | None, date | None]:
@@ -139,19 +140,13 @@ def as_served(settings: Settings, db: Database) -> Settings:
     }
     listed = {source.name for source in settings.sources} if is_same_file else set()
     places = {name: Place(*place) for name, place in served.get("places", {}).items() if name not in listed}
-    wanted = _wanted_encoder(settings)
-    if not str(earlier["encoder"]).startswith(wanted):
+    wanted = Bundle.load(settings.bundle).encoder.partition(":")[0] if isinstance(settings.bundle, Path) else ""
+    is_unfit = not wanted and settings.names_species and not may_name_species(served.get("encoder"))
+    if is_unfit or not str(earlier["encoder"]).startswith(wanted):
         earlier["encoder"] = None
     if "bundle" in given - settings.origin[1]:
         earlier["thresholds"] = {}  # they may name classes that this bundle lacks
-    if (given & {"at", "species"}) - (settings.origin[1] & set(removed)) or wanted not in ("", "birdnet"):
+    if (given & {"at", "species"}) - (settings.origin[1] & set(removed)) or (wanted and not may_name_species(wanted)):
         earlier["at"], earlier["species"], places = None, None, {}  # a new place or list takes the place of both
     inherited = {name: value for name, value in earlier.items() if name not in given and name not in removed}
     return settings.model_copy(update=inherited).with_places(places, list(map(Path, served.get("site_files", []))))
-
-
-def _wanted_encoder(settings: Settings) -> str:
-    """The kind of encoder that these settings call for by themselves, if they call for one."""
-    if isinstance(settings.bundle, Path):
-        return Bundle.load(settings.bundle).encoder.partition(":")[0]
-    return "birdnet" if settings.names_species else ""

@@ -17,8 +17,6 @@ from bioprof_daemon.store.disk_full import if_room
 from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.bundle import ARRAYS, MANIFEST, STARTER
 from bioprof_model.decision import Stretch, decide
-from bioprof_model.encoders import BirdNET
-from bioprof_model.encoders.birdnet_files import TERMS
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.heard import HeardWindows
 from bioprof_model.model import Model
@@ -39,8 +37,8 @@ def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, d
     by_source = {source.name: model.species_at(source.at or settings.at) | at_sites for source in settings.sources}
     species = {label: name for own in by_source.values() for label, name in own.items()}
     metrics.serving(model, {source: [*trained, *labels] for source, labels in by_source.items()}, device, precision)
-    if isinstance(model.encoder, BirdNET):
-        _log.info(TERMS)
+    if model.encoder.terms:
+        _log.info(model.encoder.terms)
     named = {"species": len(species), "language": model.names.language} if model.ranges and model.names else {}
     _log.info("serving", bundle=model.id, labels=", ".join(trained), **named, device=device, precision=precision)
     metrics.gpu_unused.clear()
@@ -58,7 +56,9 @@ def announce(model: Model, settings: Settings, db: Database, metrics: Metrics, d
         "scientific_names": species
         | dict(zip(trained, model.bundle.scientific_names if model.bundle else (), strict=False)),
         "trained": trained,
-        "encoder_kind": model.encoder.spec.partition(":")[0],
+        "encoder_title": model.encoder.title,
+        "view_s": model.encoder.views_s[0][1],
+        "by_range": bool(model.ranges and not model.expected(None, None)),
         "names_species": bool(model.ranges),
         "base_id": lessons.base_of(db, model.id),
     }

@@ -73,7 +73,7 @@ class Writer:
         self.listeners: list[Callable[[], None]] = []
         """Each wakes an output's own thread."""
         self.receipts = SimpleQueue[int]()
-        """The `receipt` of each note that has been stored."""
+        """The `receipt` of each item that has been stored."""
 
     def write(self, items: Sequence[Item], heard: HeardWindows | None, model: Model) -> None:
         """`heard` has a row for each window of the slices among `items`."""

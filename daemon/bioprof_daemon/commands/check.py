@@ -109,7 +109,7 @@ def _model(settings: Settings) -> Iterator[tuple[str, Callable[[], str]]]:
 
 def _bundle(model: Model, settings: Settings) -> str:
     if not model.bundle:
-        return "none; BirdNET names species by itself"
+        return f"none; {model.encoder.title} names species by itself"
     folder = base_folder(settings) or "taught"
     return f"{model.id} ({'the starter' if folder == STARTER else folder}): {', '.join(model.bundle.labels)}"
 

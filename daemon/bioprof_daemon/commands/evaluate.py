@@ -52,7 +52,8 @@ def run(settings: Settings, options: Namespace) -> None:
 
 def _model(settings: Settings, options: Namespace) -> tuple[Settings, Model]:
     """The one that the flags name, or else the one that the station serves."""
-    if options.bundle or options.at or options.species or not Database(settings.state_dir).path.exists():
+    is_named = options.bundle or options.at or options.species
+    if is_named or not Database(settings.state_dir).path.exists():
         return settings, model_with(base_bundle(settings)[0], settings)
     with existing(settings.state_dir) as db:
         return (settings := as_served(settings, db)), current_model(settings, db)

@@ -150,7 +150,9 @@ def _export_clips(db: Database, settings: Settings, out: Path) -> None:
     from bioprof_daemon.review.labels import export_clips
     from bioprof_model.training.methods.robust import MIN_WINDOWS
 
-    print(f"{export_clips(db, out)} labelled clips are in {out}. A class needs {MIN_WINDOWS}, unless BirdNET has it.")
+    print(
+        f"{export_clips(db, out)} labelled clips are in {out}. A class needs {MIN_WINDOWS}, unless the encoder has it."
+    )
     served = as_served(settings, db)
     bundle, folder = base_bundle(served)[0], out.resolve()
     encoder = served.encoder or (bundle.encoder if bundle else "birdnet")

@@ -88,7 +88,7 @@ class Metrics:
         bundle = model.bundle
         method = bundle.training["method"] if bundle else "untrained"
         self._bundle.clear()
-        self._bundle.labels(model.id, model.encoder.spec.partition(":")[0], method, version("bioprof")).set(1)
+        self._bundle.labels(model.id, model.encoder.kind, method, version("bioprof")).set(1)
         self._device.clear()
         self._device.labels(device, precision).set(1)
         self._threshold.set(float(np.median(model.class_thresholds)) if bundle else logit(model.min_score or MIN_SCORE))

@@ -13,7 +13,9 @@ def readable(event: dict[str, Any]) -> str:
         what = f"{event['label']} {event['score']:.2f}"
     else:
         hint = (
-            f"; BirdNET suggests {event['suggestion']}, {event['suggestion_score']:.2f}" if event["suggestion"] else ""
+            f"; the model suggests {event['suggestion']}, {event['suggestion_score']:.2f}"
+            if event["suggestion"]
+            else ""
         )
         what = f"unknown (group {event['group']}{hint})"
     where = f"{event['file']} at {event['offset_s']:g} s" if event["file"] else event["source"]

@@ -138,7 +138,7 @@ def is_spare(path: bytes, root: bytes = b"") -> bool:
 
 
 class Identities:
-    """Matches files to recordings. A recording is claimed from its match until its last note is stored."""
+    """Matches files to recordings. A recording is claimed from its match until its last state is stored."""
 
     def __init__(self, db: Database) -> None:
         self._db, self._lock = db, threading.Lock()

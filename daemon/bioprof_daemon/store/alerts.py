@@ -38,7 +38,7 @@ def describe(row: sqlite3.Row) -> dict[str, Any]:
     """A row of `alerts`, as in messages."""
     what = _TEXTS[row["kind"]].format(**row)
     where = row["source"] + (f" ({row['recorder']})" if row["recorder"] not in (None, row["source"]) else "")
-    hint = f" BirdNET suggests {row['suggestion']}." if row["suggestion"] else ""
+    hint = f" The model suggests {row['suggestion']}." if row["suggestion"] else ""
     return {
         "alert": row["kind"],
         "source": row["source"],

@@ -222,7 +222,7 @@ def abandon_hearings(db: Database, but: Iterable[str]) -> None:
 
 
 def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tuple[dict[str, int], list[RecordingState]]:
-    """Returns the ids of the recordings that have slices, and the closing notes that must follow their events."""
+    """Returns the ids of the recordings that have slices, and the closing states that must follow their events."""
     states: dict[str, list[RecordingState]] = defaultdict(list)
     last: dict[str, Slice[PlacedWindow]] = {}
     firm: dict[str, int] = {}
@@ -252,6 +252,6 @@ def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tupl
 
 
 def _is_whole_visit(states: list[RecordingState]) -> bool:
-    """Then, as for a short file, the closing note says it all, unless earlier events are to be changed."""
+    """Then, as for a short file, the closing state says it all, unless earlier events are to be changed."""
     opens_and_closes = [bool(state.receipt) for state in states] == [False, True]
     return opens_and_closes and not states[0].retract and not states[0].recording.replaces

@@ -14,7 +14,7 @@ from bioprof_daemon.store.database import Database
 from bioprof_daemon.survey import charts, validation
 from bioprof_daemon.survey.survey import DAY_S, Filter, Survey, clock
 from bioprof_daemon.survey.tables import species_summary
-from bioprof_model.model import UNTRAINED
+from bioprof_model.encoders import KINDS
 from bioprof_model.support.arrays import Floats, sigmoid
 from bioprof_model.support.tables import counted
 
@@ -87,20 +87,16 @@ def _methods(
     ]
     hops = " or ".join(f"{hop_s:g}" for hop_s in selection.hops_used(db))
     sentences.append(f"with BioPROF {version('bioprof')}, in windows of 8 s that began every {hops or 8} s.")
-    encoder = {"birdnet": "BirdNET v2.4", "birdmae": "Bird-MAE", "whisper": "Whisper"}.get(
-        serving.get("encoder_kind", ""), "its encoder"
-    )
-    for bundle in sorted({bundle for bundle, _, _ in used} - {UNTRAINED}):
+    encoder = serving.get("encoder_title", "its encoder")
+    for bundle in sorted({bundle for bundle, _, _ in used if bundle.partition("-")[0] not in KINDS}):
         sentences.append(f"Classes were detected by the trained bundle {bundle}, on the embeddings of {encoder}.")
     if serving.get("names_species"):
-        among = (
-            "a list of species"
-            if serving.get("species")
-            else "the species that its range model expects at each place and week"
-        )
+        among = "the listed species"
+        if serving.get("by_range"):
+            among = "the species that BirdNET's range model expects at each place and week"
         sentences.append(
-            f"Species were named by the classifier of BirdNET v2.4, among {among}. "
-            "Each score combines a 3 s view with the two minutes before it."
+            f"Species were named by the classifier of {encoder}, among {among}. "
+            f"Each score combines a {serving.get('view_s', 3):g} s view with the two minutes before it."
         )
     by_score: dict[float, set[str]] = {}
     for _, name, threshold in used:

@@ -98,7 +98,7 @@ export function Rename({ name }) {
 }
 
 export const Suggestion = ({ suggestion, suggestion_score: score }) =>
-  suggestion && html`<span class="soft small">BirdNET suggests <i>${suggestion}</i>${score && `, ${score.toFixed(2)}`}</span>`;
+  suggestion && html`<span class="soft small">The model suggests <i>${suggestion}</i>${score && `, ${score.toFixed(2)}`}</span>`;
 
 export const Where = ({ event }) => html`<span title=${event.file}>${when(event.start)} · ${event.site || event.recorder}</span>`;
 
