@@ -152,10 +152,7 @@ class Model:
         return open_runtime(self.encoder, device, *self.allowed(precision), workers)
 
     def allowed(self, precision: Precision) -> tuple[Precision, Floats | None]:
-        """No coarser a precision than passed the trainer's check, and the activation ranges if that is 8 bits.
-
-        Species have no training clips to check on, and on recorder audio 16 bits cost them more than half a point.
-        """
-        passed = self.bundle.precision if self.bundle and not self.ranges else "float32"
+        """No coarser a precision than passed the trainer's check, and the activation ranges if that is 8 bits."""
+        passed = self.bundle.precision if self.bundle else "16-bit"
         ranges = self.bundle.ranges if self.bundle and passed == "8-bit" else None
         return "float32" if passed == "float32" else precision, ranges

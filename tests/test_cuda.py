@@ -101,15 +101,16 @@ def test_whisper_runs_on_the_gpu_too(tmp_path, windows, card):
 
 
 def test_birdnet_names_the_same_species_on_the_gpu(birdnet, card):
-    """The second window is short, and so is filled on the host."""
+    """The second window is short, and so is filled on the host. The third is a tail, with two views to leave out."""
     clip = made_up_clip(0, 0)
-    windows = [Window(clip, 32_000), Window(clip[:160_000], 32_000, duration_s=5)]
+    windows = [Window(clip, 32_000), Window(clip[:160_000], 32_000, duration_s=5), Window(clip, 32_000, 1, 8, 2)]
     encoder = open_encoder(birdnet)
     heard, expected = (
         CudaRuntime(encoder, "float32", card, 2).hear(windows),
         open_runtime(encoder, "cpu", "float32").hear(windows),
     )
     assert np.ptp(heard.logits) > 5
+    np.testing.assert_allclose(expected.embeddings[2], np.tile(expected.embeddings[0, -1], (4, 1)), atol=1e-5)
     np.testing.assert_allclose(heard.logits, expected.logits, atol=0.05)
 
 

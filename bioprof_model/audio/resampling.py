@@ -23,7 +23,7 @@ def resample(audio: Tensor, rate: int, to: int = SAMPLE_RATE) -> Tensor:
     if rate == to:
         return audio
     if isinstance(audio, np.ndarray):
-        return np.stack([soxr.resample(window, rate, to) for window in audio])
+        return soxr.resample(audio.T, rate, to).T
     xp, (matrix, step) = namespace(audio), _matrix(rate, to)
     margin = xp.zeros_like(audio[:, : (len(matrix) - step) // 2])
     padded = xp.concatenate([margin, audio, margin], axis=1)

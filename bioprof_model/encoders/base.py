@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from bioprof_model.audio import WINDOW_S
+from bioprof_model.audio import WINDOW_S, WINDOW_SAMPLES
+from bioprof_model.audio.windows import Window
 from bioprof_model.encoders.weights import locate, sha256
 from bioprof_model.errors import UsageError
 from bioprof_model.support.arrays import Floats, Tensor
@@ -70,15 +71,23 @@ class Encoder(ABC):
         """The network in float32: features -> [windows * parts, dimensions]."""
         raise NotImplementedError
 
-    def graph(self, example: Floats) -> Any:
-        """The network as an OpenVINO model, for features shaped like `example`."""
+    def graph(self) -> Any:
+        """The network as an OpenVINO model, for the features that `run` gives it."""
         from bioprof_model.encoders.graphs import from_torch
 
-        return from_torch(self.network(), example)
+        return from_torch(self.network(), self._example)
 
-    def run(self, network: Callable[[Floats], Floats], features: Floats) -> Floats:
-        """Put one window's features through the compiled `graph`."""
-        return network(features)
+    @property
+    def _example(self) -> Floats:
+        return np.ascontiguousarray(self.features(np.zeros((1, WINDOW_SAMPLES), np.float32)))
+
+    def stand_ins(self, window: Window) -> list[int] | None:
+        """If some of this window's views needn't be heard: for each view, the one whose result it takes."""
+        return None
+
+    def run(self, network: Callable[[Floats], Floats], audio: Floats, stand_ins: list[int] | None = None) -> Floats:
+        """One window's [samples] -> [parts, values], through the compiled `graph`."""
+        return network(self.features(audio[None]))
 
     def pool(self, parts: Floats) -> Floats:
         """[windows, parts, dimensions] -> [windows, 1 + views, dimensions]: the window's embedding, then its views'."""
@@ -95,6 +104,34 @@ class Encoder(ABC):
     def classifier(self) -> tuple[Floats, Floats] | None:
         """The weights [species, dimensions] and biases that give its plain logits, if those are known."""
         return None
+
+
+class ViewByViewEncoder(Encoder):
+    """One that hears each view by itself, so that a CPU can leave out those which hold nothing new."""
+
+    @abstractmethod
+    def view_samples(self, audio: Tensor) -> Tensor:
+        """[windows, samples] at 32 kHz -> [windows * views, samples] at the network's own rate."""
+
+    def view_features(self, samples: Tensor) -> Tensor:
+        return samples
+
+    def features(self, audio: Tensor) -> Tensor:
+        return self.view_features(self.view_samples(audio))
+
+    def stand_ins(self, window: Window) -> list[int] | None:
+        """A recording's tail comes with the audio before it. A view that lies wholly in that has been heard already."""
+        first = sum(end_s <= window.lead_s for _, end_s in self.views_s[:-1])
+        return [max(first, view) for view in range(len(self.views_s))] if first else None
+
+    def run(self, network: Callable[[Floats], Floats], audio: Floats, stand_ins: list[int] | None = None) -> Floats:
+        samples, wanted = self.view_samples(audio[None]), stand_ins or range(len(self.views_s))
+        heard = {view: network(self.view_features(samples[view : view + 1])) for view in set(wanted)}
+        return np.concatenate([heard[view] for view in wanted])
+
+    @property
+    def _example(self) -> Floats:
+        return super()._example[:1]
 
 
 class HubEncoder(Encoder):

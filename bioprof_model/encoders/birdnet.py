@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from bioprof_model.audio import SAMPLE_RATE, resampling, spectra
 from bioprof_model.encoders import birdnet_files
-from bioprof_model.encoders.base import Encoder
+from bioprof_model.encoders.base import ViewByViewEncoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.support.arrays import Floats, Tensor, namespace, on_device_of
 
@@ -48,7 +48,7 @@ class _Parts(NamedTuple):
     classifier: tuple[Floats, Floats]
 
 
-class BirdNET(Encoder):
+class BirdNET(ViewByViewEncoder):
     kind, title, terms = "birdnet", "BirdNET v2.4", birdnet_files.TERMS
     recipe = "birdnet-2.4 48k views=0-3,2.5-5.5,5-8 window=mean"
     views_s = ((0, 3), (2.5, 5.5), (5, 8))
@@ -70,27 +70,25 @@ class BirdNET(Encoder):
     def label_files(self) -> dict[str, Path]:
         return birdnet_files.label_files(self.weights)
 
-    def features(self, audio: Tensor) -> Tensor:
-        """-> [windows * 3, 2, 96, 511]."""
-        xp, raised = namespace(audio), resampling.resample(audio, SAMPLE_RATE, RATE)
-        views = spectra.frames(raised, _VIEW_SAMPLES, _VIEW_HOP).reshape(-1, _VIEW_SAMPLES)
-        views = views - xp.amin(views, axis=1, keepdims=True)
+    def view_samples(self, audio: Tensor) -> Tensor:
+        raised = resampling.resample(audio, SAMPLE_RATE, RATE)
+        return spectra.frames(raised, _VIEW_SAMPLES, _VIEW_HOP).reshape(-1, _VIEW_SAMPLES)
+
+    def view_features(self, samples: Tensor) -> Tensor:
+        """-> [views, 2, 511, 96]. Each view is scaled to run from -1 to 1."""
+        xp, bands = namespace(samples), []
+        views = samples - xp.amin(samples, axis=1, keepdims=True)
         views *= 2 / (xp.amax(views, axis=1, keepdims=True) + 1e-6)
         views -= 1
-        # One view at a time stays in a CPU's cache.
-        return xp.concatenate([self._spectrograms(own) for own in (views[:, None] if xp is np else [views])])
-
-    def _spectrograms(self, views: Tensor) -> Tensor:
-        xp, bands = namespace(views), []
         for projection, hop, step, exponent in self._parts.bands:
-            half, samples = len(projection), views[:, ::step]
-            forwards, backwards = (xp.asarray(own, copy=True) for own in (samples, xp.flip(samples, (1,))))
+            half, taken = len(projection), views[:, ::step]
+            forwards, backwards = (xp.asarray(own, copy=True) for own in (taken, xp.flip(taken, (1,))))
             # Samples 1 to N/2 of each frame, and their mirror images N - 1 to N/2.
             left = spectra.frames(forwards[:, 1:], half, hop)[:, :_FRAMES]
-            last = samples.shape[1] - 2 * half - (_FRAMES - 1) * hop
+            last = taken.shape[1] - 2 * half - (_FRAMES - 1) * hop
             right = xp.flip(spectra.frames(backwards[:, last:], half, hop)[:, :_FRAMES], (1,))
             bands.append(abs((left + right) @ on_device_of(projection, views)) ** exponent)
-        return xp.stack(bands, 1).swapaxes(2, 3)
+        return xp.stack(bands, 1)
 
     def network(self) -> "torch.nn.Module":
         from bioprof_model.encoders.birdnet_network import BirdNetwork

@@ -28,8 +28,8 @@ class BirdNetwork(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, image: Tensor) -> Tensor:
-        """[views, 2, 96, 511] -> for each view its embedding, every species' peak logit, and every plain one."""
-        values = {self._operators[0].inputs[0]: image}
+        """[views, 2, 511, 96] -> for each view its embedding, every species' peak logit, and every plain one."""
+        values = {self._operators[0].inputs[0]: image.transpose(2, 3)}
         for place, (operator, operation) in enumerate(zip(self._operators, self.operations, strict=True)):
             values[operator.output] = operation(*(values[number] for number in operator.inputs))
             values = {

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bioprof_model.audio import MAX_RATE, MIN_RATE, SAMPLE_RATE, WINDOW_S, resampling
-from bioprof_model.encoders.base import Encoder, label_lines
+from bioprof_model.encoders.base import ViewByViewEncoder, label_lines
 from bioprof_model.encoders.weights import sha256
 from bioprof_model.errors import BioprofError, UsageError
 from bioprof_model.support.arrays import Floats, logit
@@ -50,7 +49,7 @@ class ModelCard(BaseModel):
         return card
 
 
-class OnnxModel(Encoder):
+class OnnxModel(ViewByViewEncoder):
     kind = "onnx"
     may_name_species, runs_on_cuda = True, False
 
@@ -84,22 +83,17 @@ class OnnxModel(Encoder):
     def label_files(self) -> dict[str, Path]:
         return {"en_us": self._labels} if self.species else {}
 
-    def features(self, audio: Floats) -> Floats:
-        """-> [windows * views, samples] at the model's rate."""
+    def view_samples(self, audio: Floats) -> Floats:
         rate, heard = self._card.rate, resampling.resample(audio, SAMPLE_RATE, self._card.rate)
         size = round(self._card.view_s * rate)
         firsts = (min(round(start_s * rate), heard.shape[1] - size) for start_s, _ in self.views_s)
         return np.stack([heard[:, first : first + size] for first in firsts], 1).reshape(-1, size)
 
-    def run(self, network: Callable[[Floats], Floats], features: Floats) -> Floats:
-        """A view at a time, because many models are exported for a batch of one."""
-        return np.nan_to_num(np.concatenate([network(view[None]) for view in features]), posinf=0, neginf=0)
-
-    def graph(self, example: Floats) -> Any:
+    def graph(self) -> Any:
         """One view's samples -> its embedding, and then its scores."""
         from bioprof_model.encoders.graphs import core, ops, ov
 
-        card, samples = self._card, example.shape[1]
+        card, samples = self._card, self._example.shape[1]
         try:
             model = core.read_model(self.weights)
             if len(model.inputs) != 1:
@@ -120,16 +114,16 @@ class OnnxModel(Encoder):
         return ov.Model([ops.concat(outputs, 1)], [audio])
 
     def pool(self, parts: Floats) -> Floats:
-        return super().pool(parts[:, :, : parts.shape[2] - self.species])
+        return super().pool(np.nan_to_num(parts[:, :, : parts.shape[2] - self.species], posinf=0, neginf=0))
 
     def logits(self, parts: Floats) -> Floats:
-        """The model shows nothing within a view, so its peak is its plain logit."""
+        """The model shows nothing within a view, so its peak is its plain logit. Silence may give it NaNs."""
         scores = parts[:, :, parts.shape[2] - self.species :]
         if self._card.scores_are == "probabilities":
             if scores.min() < -0.01 or scores.max() > 1.01:
                 raise self._unfit("its scores aren't probabilities, as `scores_are` says")
             scores = logit(scores.clip(_LEAST_SCORE, 1 - _LEAST_SCORE))
-        return np.stack([scores.clip(-30, 30)] * 2, 1)
+        return np.stack([np.nan_to_num(scores, nan=-30).clip(-30, 30)] * 2, 1)
 
     def _output(self, model: Any, role: str) -> Any:
         """As [1, values] of float32."""

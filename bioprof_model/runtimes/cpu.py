@@ -35,5 +35,5 @@ class CpuRuntime(Runtime):
 
     def _hear(self, window: Window) -> Encoded:
         audio = window.at_32_khz()
-        parts = self.encoder.run(self._network, self.encoder.features(fill(audio, self.encoder.loop_s)[None]))
+        parts = self.encoder.run(self._network, fill(audio, self.encoder.loop_s), self.encoder.stand_ins(window))
         return Encoded.of(self.encoder, parts[None], *measure(audio[None]))

@@ -28,7 +28,7 @@ from bioprof_model.support.child import Child, ChildEndedError, ChildFaultError,
 from bioprof_model.support.files import cache_dir, replacing
 from bioprof_model.support.machine import cores
 
-_GRAPH_VERSION, _TRIALS_VERSION = 3, 3
+_GRAPH_VERSION, _TRIALS_VERSION = 5, 3
 _NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 _MIN_GAIN = 1.15
 _KEPT_INT8_GRAPHS = 4
@@ -101,11 +101,10 @@ def _digest(*parts: object) -> str:
 class Trials:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._features = [np.ascontiguousarray(files.encoder.features(audio[None])) for audio in probe()]
 
     def floats(self) -> None:
         if not self._files.graph.exists():
-            _save(self._files.encoder.graph(self._features[0]), self._files.graph)
+            _save(self._files.encoder.graph(), self._files.graph)
         reference, seconds = self._run(self._files.graph, "f32")
         result: dict[str, Any] = {"chosen": "f32", "seconds": seconds, "cosines": {}}
         capabilities = core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -138,13 +137,17 @@ class Trials:
             return np.zeros_like(reference), math.inf
 
     def _run(self, graph: Any, arithmetic: str) -> tuple[Floats, float]:
-        """The probe's embeddings, and the least time that one took."""
+        """The probe's embeddings, and the least time that a call of the network took."""
         request = compile_graph(graph, arithmetic, 1, min(cores(), 4)).create_infer_request()
-        parts, seconds = [], []
-        for features in self._features:
-            start = time.perf_counter()
-            parts.append(self._files.encoder.run(lambda given: request.infer(given)[0], features))
+        seconds = []
+
+        def timed(features: Floats) -> Floats:
+            given, start = np.ascontiguousarray(features), time.perf_counter()
+            output = request.infer(given)[0]
             seconds.append(time.perf_counter() - start)
+            return output
+
+        parts = [self._files.encoder.run(timed, audio) for audio in probe()]
         return self._files.encoder.pool(np.stack(parts))[:, 0], min(seconds)
 
 

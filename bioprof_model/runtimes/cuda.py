@@ -135,7 +135,11 @@ class CudaRuntime(Runtime):
 
         def wait() -> Encoded:
             finish()
-            encoded = Encoded.of(self.encoder, *(output.numpy().copy() for output in outputs))
+            parts, profiles, salience = (output.numpy().copy() for output in outputs)
+            for row, stand_ins in enumerate(map(self.encoder.stand_ins, windows)):  # to give what a CPU does
+                if stand_ins:
+                    parts[row] = parts[row, stand_ins]
+            encoded = Encoded.of(self.encoder, parts, profiles, salience)
             for row, (profiles, salience) in measured_here.items():
                 encoded.profiles[row], encoded.salience[row] = profiles[0], salience[0]
             return encoded

@@ -41,7 +41,7 @@ def evaluate(
         raise BioprofError(
             f"{model.encoder.title} has none of these labels, such as '{''.join(labels[:1])}'; use species' names"
         )
-    parts = windows_of(Embedder(model.encoder, device, for_species=model.names_species), files)
+    parts = windows_of(Embedder(model.encoder, device), files)
     decisions = decided_by_file(parts, model, classes, [expected(file.path) for file in files])
     thresholds = np.append(model.class_thresholds if trained else [], model.species_thresholds[list(species.values())])
     scores = Scores.of(decisions, thresholds, wanted)

@@ -85,9 +85,7 @@ def train(options: Namespace) -> None:
     source, account = _read(options, options.data or options.data_root / published.SCENARIOS[options.scenario].source)
     source, target = (scenario.of_source(source), _read_target(options)) if scenario else (source, [])
     model, is_paper = Model.of(open_encoder(options.encoder or "birdmae")), options.method == "paper"
-    species = assemble.species_of(list({mark.label for file in source for mark in file.marks if mark.known}), model)
-    for_species = not is_paper and max(species.values(), default=-1) >= 0
-    embedder = Embedder(model.encoder, options.device, options.reproduce, for_species=for_species)
+    embedder = Embedder(model.encoder, options.device, options.reproduce)
     source = source if options.reproduce else _distinct(source, embedder)
     # The report compares the two methods where that takes no more of the encoder's time.
     has_paper = is_paper or options.ablations or all(file.is_clip for file in source)
@@ -136,7 +134,7 @@ def evaluate(options: Namespace) -> None:
     bundle = Bundle.load(options.bundle or options.out)
     files = _read_target(options) if options.scenario else _read(options, options.data)[0]
     model, method = Model.of(bundle.open_encoder(options.encoder), bundle), bundle.training["method"]
-    embedder = Embedder(model.encoder, options.device, for_species=model.names_species)
+    embedder = Embedder(model.encoder, options.device)
     files = assemble.respelt(files, model, bundle.labels)
     decisions = _decided(files, embedder, model)
     methods, scores = {method: Results.of(decisions, files)}, Scores.of(decisions, bundle.thresholds)

@@ -110,20 +110,14 @@ _Entry = tuple[int, Job, Window]
 
 
 class Embedder:
-    def __init__(
-        self, encoder: Encoder, device: Device = "auto", first_5_s: bool = False, *, for_species: bool = False
-    ) -> None:
-        """`for_species` hears in float32, as the daemon does wherever the encoder's own logits count."""
-        self._for_species = for_species
+    def __init__(self, encoder: Encoder, device: Device = "auto", first_5_s: bool = False) -> None:
         self.encoder, self.device, self._first_5_s = encoder, device, first_5_s
-        self.cache = EmbeddingCache(
-            f"{encoder.id}-{profile.VERSION}" + "-first5" * first_5_s + "-float32" * for_species
-        )
+        self.cache = EmbeddingCache(f"{encoder.id}-{profile.VERSION}" + "-first5" * first_5_s)
 
     @cached_property
     def runtime(self) -> Runtime:
         """Never 8-bit: a threshold is calibrated on embeddings that every device can reproduce."""
-        return open_runtime(self.encoder, self.device, "float32" if self._for_species else "auto")
+        return open_runtime(self.encoder, self.device)
 
     def key(self, clip: Clip) -> str:
         return self.cache.digest(clip.path) + (f" {clip.span_s}" if clip.span_s else "")

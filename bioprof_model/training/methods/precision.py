@@ -52,7 +52,7 @@ def check_precisions(
     to the check that every machine makes on made-up sounds. `held_out` is as `cost` takes it.
     """
     if not clips or (isinstance(rule, Detectors) and (rule.calibration.species >= 0).any()):
-        return "float32", {}  # as for untrained species, whose logits suffer more from rounding than embeddings do
+        return "16-bit", {}  # as for untrained species: the check that every machine makes stands in for this one
     chosen = _labels_in_turn(clips)[: _RANGE_CLIPS + _CHECK_CLIPS][-_CHECK_CLIPS:]
     windows = cache(lambda: [first_window(clip) for clip in chosen])
 

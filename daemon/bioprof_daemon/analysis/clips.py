@@ -25,7 +25,7 @@ from bioprof_model.support.machine import cores
 
 _ASSURED = 6
 """A group always gets this many, which is enough to teach a class, unless as many have just been withheld."""
-_BURST, _CLIPS_A_SECOND = 60, 2
+_BURST, _CLIPS_A_SECOND = 30, 2
 """The allowance for further ones. Checking a clip for speech takes longer than a GPU takes for thirty windows."""
 _ASSURED_BURST = 100
 """In a backlog of files, which can be cut again on demand, even assured clips draw on the allowance, but deeper."""

@@ -50,7 +50,7 @@ def give_lesson(settings: Settings, db: Database, force: bool = False) -> dict[s
         lesson = teach(
             model,
             *_labelled(db, model, settings),
-            Embedder(model.encoder, settings.device, for_species=bool(model.names)),
+            Embedder(model.encoder, settings.device),
         )
         if earlier := latest(db, base_id):  # "before" is what was being served
             then = {row["label"]: row for row in earlier["classes"]}
