@@ -5,6 +5,7 @@ from threadpoolctl import threadpool_limits
 
 from bioprof_model.model import Model
 from bioprof_model.runtimes.base import Encoded, Runtime
+from bioprof_model.support.machine import reuse_freed_memory
 from bioprof_model.training.teach import memory_of
 
 _BATCH = 64
@@ -19,6 +20,7 @@ class Instant(Runtime):
         self.encoder, self._examples, self._done = model.encoder, memory_of(model.bundle, model.encoder).heard, 0
         self._buffer = np.zeros(_BATCH * 8 * 192_000 * 4, np.uint8)
         threadpool_limits(1, "blas")
+        reuse_freed_memory()
 
     def start(self, windows):
         samples = [window.audio.view(np.uint8) for window in windows]

@@ -20,7 +20,7 @@ def open_audio(path: Path) -> Iterator[Audio]:
     """Open a recording, or raise AudioError with the reason."""
     if path.suffix.lower() in PROPRIETARY_SUFFIXES:
         raise AudioError(f"{path.suffix} is a proprietary format; convert it to WAV with Kaleidoscope", "unsupported")
-    with path.open("rb") as file:
+    with path.open("rb", io.DEFAULT_BUFFER_SIZE) as file:
         head = file.read(4096)
         if not head:
             raise AudioError("the file is empty", "empty")

@@ -85,6 +85,8 @@ def read_layout(file: BinaryIO) -> Layout | None:
 def _chunks(file: BinaryIO, at: int, end: int, padded: bool = False) -> Iterator[tuple[bytes, int, int]]:
     """Yield (name, start, claimed size). The byte after an odd-sized chunk is optional: AudioMoth omits it."""
     for _ in range(_MAX_CHUNKS):
+        if at + 8 > end:
+            return
         file.seek(at)
         header = file.read(9)
         if padded and not _CHUNK_NAME.fullmatch(header[:4]):

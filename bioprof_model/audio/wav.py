@@ -6,6 +6,7 @@ An AudioMoth's triggered recording stores each silence as one block that gives i
 import os
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import BinaryIO
 
 import numpy as np
@@ -15,6 +16,7 @@ from bioprof_model.audio.recording import BLOCK_SAMPLES, Audio
 from bioprof_model.errors import AudioError
 from bioprof_model.support.arrays import Samples
 
+_HELD_BYTES = 1 << 20
 _BLOCK_BYTES = 512
 _BLOCK_SAMPLES = 256
 _COUNT_BITS = 32
@@ -31,6 +33,16 @@ class Wav(Audio):
         is_triggered = possible(layout, os.fsdecode(file.name))
         self._spans = spans(file, layout) if is_triggered else [(layout.data_start, frames)]
         self.duration_s = sum(frames for _, frames in self._spans) / max(self.rate, 1)
+
+    def read(self, offset: int, size: int) -> bytes | memoryview:
+        """From the file. A short one's audio is read only once, for its fingerprints and its samples."""
+        if self.layout.data_bytes > _HELD_BYTES:
+            return os.pread(self.file.fileno(), size, offset)
+        return self._data[offset - self.layout.data_start :][:size]
+
+    @cached_property
+    def _data(self) -> memoryview:
+        return memoryview(os.pread(self.file.fileno(), self.layout.data_bytes, self.layout.data_start))
 
     def seconds_within(self, data_bytes: int) -> float:
         """How much of the recording the first `data_bytes` of its audio hold."""
@@ -52,13 +64,13 @@ class Wav(Audio):
                 if offset is None:
                     yield np.zeros((count, 1), np.int16)
                     continue
-                data = os.pread(self.file.fileno(), count * self.frame_bytes, offset + at * self.frame_bytes)
+                data = self.read(offset + at * self.frame_bytes, count * self.frame_bytes)
                 if len(data) < count * self.frame_bytes:
                     raise AudioError("the file shrank while it was being read")
                 yield self._samples(data).reshape(count, self.channels)
             start = max(0, start - frames)
 
-    def _samples(self, data: bytes) -> Samples:
+    def _samples(self, data: bytes | memoryview) -> Samples:
         width = self.layout.sample_bytes
         if self.layout.encoding == riff.FLOAT:
             return self._finite(np.frombuffer(data, f"<f{width}")).astype(np.float32, copy=False)

@@ -12,7 +12,6 @@ from bioprof_model.encoders.graphs import Network
 from bioprof_model.runtimes.base import Encoded, Precision, Runtime
 from bioprof_model.runtimes.cpu_plan import plan
 from bioprof_model.support.arrays import Floats
-from bioprof_model.support.machine import reuse_freed_memory
 
 
 class CpuRuntime(Runtime):
@@ -23,7 +22,6 @@ class CpuRuntime(Runtime):
         self.encoder, self.precision, self.batch_size = encoder, chosen.precision, 4 * workers
         self._network = Network(chosen.graph, chosen.arithmetic, workers)
         threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
-        reuse_freed_memory()
         self._pool = ThreadPoolExecutor(workers, "encoder")
 
     def prepare(self) -> None:

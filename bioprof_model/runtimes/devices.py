@@ -4,7 +4,7 @@ from bioprof_model.encoders.base import Encoder
 from bioprof_model.errors import BioprofError
 from bioprof_model.runtimes.base import Device, Precision, Runtime
 from bioprof_model.support.arrays import Floats
-from bioprof_model.support.machine import cores, has_cuda
+from bioprof_model.support.machine import cores, has_cuda, reuse_freed_memory
 
 
 def open_runtime(
@@ -18,6 +18,7 @@ def open_runtime(
 
     A CPU hears a window on each of its cores at once, or on `workers` of them.
     """
+    reuse_freed_memory()
     if device != "cpu" and encoder.runs_on_cuda and has_cuda():
         from bioprof_model.runtimes.cuda import CudaRuntime, Gpu
 

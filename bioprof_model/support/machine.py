@@ -37,7 +37,7 @@ def why_no_gpu(root: Path = Path("/")) -> str | None:
 
 
 def reuse_freed_memory() -> None:
-    """By default glibc hands each window's arrays back to the kernel, and mapping them anew slows the front ends."""
+    """By default glibc hands each window's arrays back to the kernel, and mapping them anew is slow."""
     with suppress(AttributeError):  # other C libraries have no such setting
         for setting, size in ((_M_MMAP_THRESHOLD, 16 << 20), (_M_TRIM_THRESHOLD, 64 << 20)):
             ctypes.CDLL(None).mallopt(setting, size)

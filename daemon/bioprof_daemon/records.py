@@ -14,8 +14,7 @@ Signature: TypeAlias = tuple[int, int, int]
 """A file's size, mtime and ctime. While those stay, so does the file."""
 
 
-@dataclass(frozen=True, slots=True)
-class Recording:
+class Recording(NamedTuple):
     """A file, or an unbroken stretch of a live source. store/schema.sql explains the fields."""
 
     key: str

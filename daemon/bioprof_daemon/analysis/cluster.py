@@ -7,7 +7,7 @@ import pickle
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ class RemoteWindow:
 
     def at_32_khz(self) -> Floats:
         with open_audio(self.path) as audio:
-            windows = next(cut_here(self.path, audio, replace(self.recording, next_window=self.index)))
+            windows = next(cut_here(self.path, audio, self.recording._replace(next_window=self.index)))
             return next(window for window in windows if window.channel == self.channel).at_32_khz()
 
 
@@ -105,7 +105,7 @@ class Cluster:
             [(first, _TASK_WINDOWS) for first in firsts] if isinstance(audio, Wav) else [(recording.next_window, None)]
         )
         tasks = deque(
-            self._task.remote(self._encoder, path, replace(recording, next_window=first), count)
+            self._task.remote(self._encoder, path, recording._replace(next_window=first), count)
             for first, count in parts
         )
         while tasks:

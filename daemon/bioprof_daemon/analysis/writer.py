@@ -99,7 +99,7 @@ class Writer:
     def _place(self, recording: Recording) -> Recording:
         settings = self._settings
         given = settings.places.get(recording.source, settings.at)
-        own = replace(recording, given_place=str(given)) if given and not recording.given_place else recording
+        own = recording._replace(given_place=str(given)) if given and not recording.given_place else recording
         return placed(own, self.sites, source_zones(settings).get(recording.source))
 
     def _write(self, items: Sequence[Item], heard: HeardWindows | None, model: Model) -> None:

@@ -4,7 +4,6 @@ import os
 import sys
 from argparse import Namespace
 from collections import Counter, deque
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -91,8 +90,8 @@ def _cutting(old: Recording, settings: Settings) -> tuple[float, str]:
 
 def _second_hearing(old: Recording, decided_with: str, hop_s: float, channel: str) -> Recording:
     key = short_hash(old.key, decided_with, hop_s, channel)
-    anew = replace(old, key=key, replaces=old.key, outcome="reading", hop_s=hop_s, channel=channel)
-    return replace(anew, next_window=0, firm_windows=0, analysed_s=0)
+    anew = old._replace(key=key, replaces=old.key, outcome="reading", hop_s=hop_s, channel=channel)
+    return anew._replace(next_window=0, firm_windows=0, analysed_s=0)
 
 
 def _replay(station: Station, model: Model, space: EmbeddingSpace, stored: list[Stored]) -> int:

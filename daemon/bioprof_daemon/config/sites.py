@@ -77,6 +77,8 @@ class Sites:
 
     def of(self, recording: Recording) -> tuple[Deployment | None, bool]:
         """The deployment that it belongs to, and whether it is of a listed recorder, within its dates or not."""
+        if not self.deployments:
+            return None, False
         path = PurePosixPath(_plain(recording.file or ""))
         prefix = re.split(r"\d{8}\D?\d{4}", path.name)[0]
         fitting = self._fitting(_plain(recording.recorder), f"/{_plain(recording.source)}/{path.parent}/", prefix)

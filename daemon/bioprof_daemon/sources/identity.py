@@ -6,12 +6,13 @@ The same audio is one recording, wherever and however often it lies.
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import xxhash
 
@@ -40,7 +41,8 @@ _SPARE = re.compile(rb"(?i)(^|[^a-z])(back.?ups?|bak|copy|copies|mirror|old|dupl
 class AudioBytes:
     """The part of an open file that holds its audio, which stays the same while headers are filled in."""
 
-    descriptor: int
+    read_file: Callable[[int, int], bytes | memoryview]
+    """Takes an offset and a size."""
     start: int
     size: int
     is_wav: bool
@@ -53,7 +55,7 @@ class AudioBytes:
         end, step = self.size, _PIECE
         while end > 0:
             start = max(0, end - step)
-            if kept := len(self._read(start, end - start).rstrip(b"\0")):
+            if kept := len(bytes(self._read(start, end - start)).rstrip(b"\0")):
                 return start + kept
             end, step = start, min(4 * step, 1 << 22)
         return 0
@@ -71,8 +73,8 @@ class AudioBytes:
     def continues(self, recording: Recording) -> bool:
         return recording.mark_bytes <= self.size and self.mark(recording.mark_bytes) == recording.mark
 
-    def _read(self, offset: int, size: int) -> bytes:
-        return os.pread(self.descriptor, size, self.start + offset)
+    def _read(self, offset: int, size: int) -> bytes | memoryview:
+        return self.read_file(self.start + offset, size)
 
 
 def packet_hash(path: Path, progressed: Callable[[], None] | None) -> str:
@@ -90,17 +92,16 @@ def packet_hash(path: Path, progressed: Callable[[], None] | None) -> str:
 @contextmanager
 def open_audio_bytes(path: Path) -> Iterator[AudioBytes]:
     with path.open("rb") as file:
-        yield _audio_bytes(file, riff.read_layout(file))
+        layout = riff.read_layout(file)
+        extent = (layout.data_start, layout.data_bytes) if layout else (0, os.fstat(file.fileno()).st_size)
+        yield AudioBytes(lambda offset, size: os.pread(file.fileno(), size, offset), *extent, layout is not None)
 
 
 def audio_bytes_of(audio: Audio, path: Path) -> AbstractContextManager[AudioBytes]:
     """A plain WAV's file is open already."""
-    return nullcontext(_audio_bytes(audio.file, audio.layout)) if isinstance(audio, Wav) else open_audio_bytes(path)
-
-
-def _audio_bytes(file: BinaryIO, layout: riff.Layout | None) -> AudioBytes:
-    extent = (layout.data_start, layout.data_bytes) if layout else (0, os.fstat(file.fileno()).st_size)
-    return AudioBytes(file.fileno(), *extent, layout is not None)
+    if isinstance(audio, Wav):
+        return nullcontext(AudioBytes(audio.read, audio.layout.data_start, audio.layout.data_bytes, True))
+    return open_audio_bytes(path)
 
 
 class NotYetError(Exception):
@@ -143,11 +144,16 @@ class Identities:
     def __init__(self, db: Database) -> None:
         self._db, self._lock = db, threading.Lock()
         self._claimed: dict[str, Recording] = {}
+        self._claimed_hashes = Counter[str]()
 
     def claim(self, file: SeenFile) -> Match | Recording:
         """The recording that the file holds, else the file as a new one. A copy claims nothing."""
         found = file.recording
+        as_new = found._replace(key=short_hash(found.key, found.head))  # the same wherever the watched folder is
         with self._lock:
+            is_like_one = self._claimed_hashes[found.head] or self._claimed_hashes[found.audio_hash]
+            if not (is_like_one or as_new.key in self._claimed or recordings.may_be_stored(self._db, as_new)):
+                return self._hold(as_new)
             stored = recordings.relatives(self._db, found)
             being_read = [
                 own for own in self._claimed.values() if own.head == found.head or own.audio_hash == found.audio_hash
@@ -159,24 +165,31 @@ class Identities:
             unread = [old for old in stored if old.path == found.path and not old.next_window and old.outcome != "lost"]
             matches = sorted(matches, key=lambda own: (_EXTENTS.index(own.extent), own.is_copy, own.old in unread))
             if not (match := next(iter([*matches, *(Match(old, "longer") for old in unread)]), None)):
-                return self._new(found)
+                return self._with_free_key(as_new)
             if match.old.key in self._claimed:
                 raise NotYetError
             if not match.is_copy:
-                self._claimed[match.old.key] = replace(found, key=match.old.key)
+                self._hold(found._replace(key=match.old.key))
             return match
 
     def release(self, key: str) -> None:
         with self._lock:
-            self._claimed.pop(key, None)
+            if old := self._claimed.pop(key, None):
+                for own in (old.head, old.audio_hash):
+                    self._claimed_hashes[own] -= 1
+                    if not self._claimed_hashes[own]:
+                        del self._claimed_hashes[own]
 
-    def _new(self, found: Recording) -> Recording:
-        """Its key is the same wherever the watched folder is."""
-        key = short_hash(found.key, found.head)
+    def _with_free_key(self, found: Recording) -> Recording:
+        key = found.key
         while key in self._claimed or recordings.with_key(self._db, key):
             key = short_hash(key)
-        self._claimed[key] = replace(found, key=key)
-        return self._claimed[key]
+        return self._hold(found._replace(key=key))
+
+    def _hold(self, recording: Recording) -> Recording:
+        self._claimed[recording.key] = recording
+        self._claimed_hashes.update((recording.head, recording.audio_hash))
+        return recording
 
 
 def _match(old: Recording, file: SeenFile, is_silent: bool) -> Match | None:

@@ -1,6 +1,5 @@
 """Giving recordings their site, place and true time, and correcting stored ones when those change. No audio is read."""
 
-from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
@@ -26,7 +25,7 @@ def placed(recording: Recording, sites: Sites, source_zone: str | None) -> Recor
     own = recording
     if own.clock_error_s or own.own_offset_s is not None:
         offset_s = own.utc_offset_s if own.own_offset_s is None else own.own_offset_s
-        own = _moved(replace(own, utc_offset_s=offset_s, own_offset_s=None), 0)
+        own = _moved(own._replace(utc_offset_s=offset_s, own_offset_s=None), 0)
     name = (deployment and deployment.timezone) or source_zone
     if name and own.zone is not None and own.zone != str(zone(name)):
         own = _in_zone(own, zone(name))
@@ -35,10 +34,10 @@ def placed(recording: Recording, sites: Sites, source_zone: str | None) -> Recor
     if deployment and name and (deployment.timezone or own.zone is not None):
         offset_s = timestamps.in_zone(own.start, zone(name), "").utc_offset_s
         if offset_s != own.utc_offset_s and own.time_flag != "nonexistent":
-            own = replace(own, utc_offset_s=offset_s, own_offset_s=own.utc_offset_s)
+            own = own._replace(utc_offset_s=offset_s, own_offset_s=own.utc_offset_s)
     site = deployment.site if deployment else "" if is_listed else None
     place = str(deployment.place) if deployment and deployment.place else None
-    return own if (own.site, own.site_place) == (site, place) else replace(own, site=site, site_place=place)
+    return own if (own.site, own.site_place) == (site, place) else own._replace(site=site, site_place=place)
 
 
 def correct_stored(
@@ -95,7 +94,7 @@ def _named_again(old: Recording, source_zone: str | None, pattern: str | None) -
     is_settled = old.time_flag == "ambiguous" and not new.time_flag
     if new.time_source == "mtime" or (is_as_written and not is_settled and (new.zone or new.start == old.clock_start)):
         return old
-    return replace(old, **new._asdict(), clock_error_s=0, own_offset_s=None)
+    return old._replace(**new._asdict(), clock_error_s=0, own_offset_s=None)
 
 
 def _moved(old: Recording, clock_error_s: float) -> Recording:
@@ -103,17 +102,17 @@ def _moved(old: Recording, clock_error_s: float) -> Recording:
     flag = timestamps.checked(
         datetime.fromtimestamp(start, UTC), "", old.time_flag if old.time_flag != "impossible" else None
     )
-    return replace(old, start=start, clock_error_s=round(old.clock_start - start, 6), time_flag=flag.time_flag)
+    return old._replace(start=start, clock_error_s=round(old.clock_start - start, 6), time_flag=flag.time_flag)
 
 
 def _in_zone(old: Recording, own: tzinfo) -> Recording:
     if old.time_source in timestamps.ABSOLUTE:
-        return replace(old, **timestamps.in_zone(old.start, own, old.time_source)._asdict())
+        return old._replace(**timestamps.in_zone(old.start, own, old.time_source)._asdict())
     if not old.zone and old.time_source == "name" and timestamps.name_gives_offset(Path(old.file or "").name):
-        return replace(old, zone=None)  # store format 1 didn't note whether the setting had been used
+        return old._replace(zone=None)  # store format 1 didn't note whether the setting had been used
     written = datetime.fromtimestamp(old.start + old.utc_offset_s, UTC).replace(tzinfo=None)
     began = timestamps.as_local(written, own, old.time_source, old.mtime_ns / 1e9, old.duration_s)
     named = time_in_name(Path(old.file or ""), old.mtime_ns / 1e9) if old.time_flag == "ambiguous" else None
     if named and named.is_ambiguous:  # which no zone mends
         began = began._replace(time_flag="ambiguous")
-    return replace(old, **began._asdict())
+    return old._replace(**began._asdict())

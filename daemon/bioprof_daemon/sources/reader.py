@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePath
 from queue import SimpleQueue
 
 import structlog
@@ -181,8 +181,7 @@ class Reader:
             if not is_complete() and not can_follow:
                 return
             mark = audio_bytes.mark(written)
-            found = replace(
-                self._describe(visit, stat, audio.chunks, audio.duration_s),
+            found = self._describe(visit, stat, audio.chunks, audio.duration_s)._replace(
                 rate=audio.rate,
                 head=audio_bytes.head(),
                 mark_bytes=written,
@@ -213,7 +212,7 @@ class Reader:
                 done, analysed_s = windows[0].index + 1, end_s
                 firm = done if is_firm else firm
         finally:
-            visit.recording = replace(recording, next_window=done, firm_windows=firm, analysed_s=analysed_s)
+            visit.recording = recording._replace(next_window=done, firm_windows=firm, analysed_s=analysed_s)
         if is_complete():
             self._finish(visit, visit.recording, audio)
 
@@ -222,7 +221,7 @@ class Reader:
     ) -> Recording:
         """The file as a recording that is new."""
         folder, path = visit.folder, visit.path
-        relative, (size, mtime_ns, ctime_ns) = path.relative_to(folder.path), signature(stat)
+        relative, (size, mtime_ns, ctime_ns) = PurePath(*path.parts[len(folder.path.parts) :]), signature(stat)
         recorder, recorder_from = timestamps.recorder_of(chunks, relative, folder.name)
         if recorder_from != "metadata":
             recorder = self._earlier_names(folder.name, folder.path).get(recorder, recorder)
@@ -256,7 +255,7 @@ class Reader:
             state = RecordingState(match)
         elif match.is_copy:
             state, visit.copies, visit.is_copy = (
-                RecordingState(replace(found, outcome="done")),
+                RecordingState(found._replace(outcome="done")),
                 [Copy(found, match.old.key)],
                 True,
             )
@@ -272,14 +271,14 @@ class Reader:
         reason = "; ".join(filter(None, flaws)) or None
         if reason:
             _log.warning("file analysed in spite of a flaw", file=recording.file, reason=reason)
-        visit.recording = replace(recording, outcome="done", reason=reason, failure=None)
+        visit.recording = recording._replace(outcome="done", reason=reason, failure=None)
         self._metrics.files.labels(recording.source).inc()
 
     def _fail(self, visit: FileVisit, stat: os.stat_result, error: AudioError) -> None:
         recording = visit.recording or self._resume(visit, SeenFile(self._describe(visit, stat, {}, 0))).recording
         if recording.next_window and error.kind != "unexpected":  # it changed under us; the next visit will tell how
             return
-        visit.recording = replace(recording, outcome="failed", reason=str(error), failure=error.kind)
+        visit.recording = recording._replace(outcome="failed", reason=str(error), failure=error.kind)
         self._report(visit, str(error), error.kind)
 
     def _report(self, visit: FileVisit, reason: str, kind: str) -> None:
@@ -313,7 +312,7 @@ def _continued(match: Match, found: Recording) -> RecordingState:
     """A stored recording, where and as its file now is. A move changes neither its recorder nor its source."""
     old, has_changed = match.old, match.extent == "longer"
     if not old.next_window and old.outcome != "lost":
-        return RecordingState(replace(found, key=old.key))
+        return RecordingState(found._replace(key=old.key))
     is_in_place = Path(old.file or "").parent == Path(found.file or "").parent
     is_open = has_changed or old.outcome == "reading"  # then its metadata may only now have come
     if found.time_source == "mtime":
@@ -323,14 +322,14 @@ def _continued(match: Match, found: Recording) -> RecordingState:
     names = [*_FILE, *_TIME * has_new_time, *_RECORDER * (match.old_file_remains or (is_open and is_in_place))]
     if old.path == found.path and old.source == old.found_in:  # so a source's new name reaches what it has analysed
         names += ["source", *["recorder"] * (old.recorder == old.source)]
-    recording = replace(old, **{name: getattr(found, name) for name in names})
+    recording = old._replace(**{name: getattr(found, name) for name in names})
     if old.outcome == "lost":
         return RecordingState(
-            replace(recording, outcome="reading", hop_s=found.hop_s, channel=found.channel, duration_s=found.duration_s)
+            recording._replace(outcome="reading", hop_s=found.hop_s, channel=found.channel, duration_s=found.duration_s)
         )
     if not has_changed:
-        return RecordingState(replace(recording, outcome="reading") if old.outcome == "failed" else recording)
+        return RecordingState(recording._replace(outcome="reading") if old.outcome == "failed" else recording)
     firm = old.firm_windows
     firm_s = (firm - 1) * old.hop_s + WINDOW_S if firm else 0
-    recording = replace(recording, outcome="reading", next_window=firm, analysed_s=firm_s, duration_s=found.duration_s)
+    recording = recording._replace(outcome="reading", next_window=firm, analysed_s=firm_s, duration_s=found.duration_s)
     return RecordingState(recording, retract=firm < old.next_window)

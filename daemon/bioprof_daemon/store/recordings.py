@@ -3,17 +3,16 @@
 import json
 import sqlite3
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
-from operator import attrgetter
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from bioprof_daemon.records import Copy, Gap, Item, PlacedWindow, Recording, RecordingState, Signature, Slice
 from bioprof_daemon.store import attaching, events
-from bioprof_daemon.store.database import Database
+from bioprof_daemon.store.database import Database, insert_rows
 
-_FIELDS = [field.name for field in fields(Recording)]
+_FIELDS = Recording._fields
 _COLUMNS = ", ".join(_FIELDS)
 _UPSERT = f"""
     INSERT INTO recordings ({_COLUMNS}) VALUES ({", ".join("?" * len(_FIELDS))})
@@ -21,8 +20,8 @@ _UPSERT = f"""
     RETURNING id
 """
 _ANALYSIS = "hop_s, channel, outcome, reason, failure, next_window, firm_windows, analysed_s, decided_with"
-_HAS_RELATIVES = """SELECT EXISTS (SELECT 1 FROM recordings WHERE path = :path AND shown)
-    OR EXISTS (SELECT 1 FROM recordings WHERE head = :head)
+_MAY_BE_STORED = """SELECT EXISTS (SELECT 1 FROM recordings WHERE path = :path AND shown)
+    OR EXISTS (SELECT 1 FROM recordings WHERE head = :head) OR EXISTS (SELECT 1 FROM recordings WHERE key = :key)
     OR EXISTS (SELECT 1 FROM recordings WHERE audio_hash = :audio_hash)"""
 _RELATIVES = (
     "path = :path",
@@ -33,7 +32,6 @@ _RELATIVES = (
     "audio_hash IN (:audio_hash, :mark) LIMIT 16",
     "head = :head LIMIT 16",
 )
-_values = attrgetter(*_FIELDS)
 
 
 class Stored(NamedTuple):
@@ -50,14 +48,18 @@ def with_key(db: Database, key: str) -> Recording | None:
     return next(iter(_select(db, "key = ?", key)), None)
 
 
+def may_be_stored(db: Database, found: Recording) -> bool:
+    """Whether it has `relatives`, or its key is taken. For most files this one query settles both."""
+    values = {"path": found.path, "head": found.head, "audio_hash": found.audio_hash, "key": found.key}
+    return bool(db.connection.execute(_MAY_BE_STORED, values).fetchone()[0])
+
+
 def relatives(db: Database, found: Recording) -> list[Recording]:
     """Those that a file may be: at its path, with all its audio, or with its first audio.
 
     Thousands of silent files can share both, so of each kind only a few are taken, the likeliest first.
     """
     values = {name: getattr(found, name) for name in ("path", "audio_hash", "mark", "head", "start", "inode", "source")}
-    if not db.connection.execute(_HAS_RELATIVES, values).fetchone()[0]:  # as for most files, so one query settles it
-        return []
     rows = (
         db.connection.execute(f"SELECT {_COLUMNS} FROM recordings WHERE shown AND {own}", values) for own in _RELATIVES
     )
@@ -139,7 +141,7 @@ def save(connection: sqlite3.Connection, state: RecordingState) -> int:
         _vacate(connection, recording.path, recording.key)
     times = "SELECT start, utc_offset_s FROM recordings WHERE key = ?"
     earlier = connection.execute(times, (recording.key,)).fetchone()
-    (number,) = connection.execute(_UPSERT, _values(recording)).fetchone()
+    (number,) = connection.execute(_UPSERT, recording).fetchone()
     if state.retract:
         events.retract(connection, number, recording.next_window)
         _take_back(connection, number, recording.next_window)
@@ -190,9 +192,10 @@ def advance(connection: sqlite3.Connection, last: Slice[PlacedWindow], firm_wind
 
 def decided(connection: sqlite3.Connection, stretches: Iterable[tuple[int, str, bool]]) -> None:
     """Each is a recording's id, a hash of what decided some of its windows, and whether those began with its first."""
-    connection.executemany(
-        "UPDATE recordings SET decided_with = iif(?3 OR decided_with = ?2, ?2, '') WHERE id = ?1", stretches
-    )
+    update = """UPDATE recordings SET decided_with = iif(?3 OR decided_with = ?2, ?2, '')
+                WHERE id IN (SELECT value FROM json_each(?1))"""
+    for how, alike in groupby(stretches, lambda own: own[1:]):
+        connection.execute(update, (json.dumps([own[0] for own in alike]), *how))
 
 
 def mark_flat(connection: sqlite3.Connection, windows: Iterable[tuple[int, int, int]]) -> None:
@@ -237,10 +240,12 @@ def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tupl
             last[item.recording.key] = item
             if item.firm:
                 firm[item.recording.key] = item.windows[0].index + 1
-    rows, later = {}, []
+    paths = Counter(path for own in states.values() for path in {state.recording.path for state in own})
+    whole = {key: own[-1].recording for key, own in states.items() if key in last and _is_whole_visit(own)}
+    rows, later = _insert_new(connection, [own for own in whole.values() if paths[own.path] == 1]), []
     for key, own in states.items():
-        if key in last and _is_whole_visit(own):
-            rows[key] = save(connection, own[-1])
+        if key in whole:
+            rows[key] = rows.get(key) or save(connection, own[-1])
             del last[key]
             continue
         for state in own:
@@ -249,6 +254,18 @@ def save_progress(connection: sqlite3.Connection, items: Sequence[Item]) -> tupl
             else:
                 save(connection, state)
     return rows | {key: advance(connection, item, firm.get(key, 0)) for key, item in last.items()}, later
+
+
+def _insert_new(connection: sqlite3.Connection, found: list[Recording]) -> dict[str, int]:
+    """Short files come by the thousand, so these are stored together. Returns their ids, or none if any isn't new."""
+    keys, paths = json.dumps([own.key for own in found]), [own.path for own in found]
+    with_keys, places = "FROM recordings WHERE key IN (SELECT value FROM json_each(?))", ", ".join("?" * len(found))
+    known = f"""SELECT 1 {with_keys} UNION ALL SELECT 1 FROM recordings WHERE path IN ({places}) AND shown
+                UNION ALL SELECT 1 FROM copies WHERE path IN ({places})"""
+    if not found or connection.execute(known, (keys, *paths, *paths)).fetchone():
+        return {}
+    insert_rows(connection, f"recordings ({_COLUMNS})", found)
+    return json.loads(connection.execute(f"SELECT json_group_object(key, id) {with_keys}", (keys,)).fetchone()[0])
 
 
 def _is_whole_visit(states: list[RecordingState]) -> bool:
