@@ -201,3 +201,10 @@ def test_a_latin_1_tag_does_not_stop_a_file(tmp_path, suffix):
     with open_audio(path) as audio:
         assert audio.chunks[b"IART"] == b"Jos\xe9"
         assert sum(map(len, audio.blocks())) == pytest.approx(audio.rate, rel=0.05)
+
+
+def test_a_short_recording_repeats_only_its_end_if_the_encoder_asks():
+    ramp = np.arange(5 * RATE, dtype=np.float32) / RATE
+    assert fill(ramp)[5 * RATE + 8000] == pytest.approx(0.25, abs=0.03)
+    assert fill(ramp, loop_s=3.75)[5 * RATE + 8000] == pytest.approx(1.5, abs=0.03)
+    np.testing.assert_array_equal(fill(ramp[: 3 * RATE], loop_s=3.75), fill(ramp[: 3 * RATE]))

@@ -3,9 +3,12 @@
 import json
 import subprocess
 from collections import Counter
+from datetime import UTC, datetime, timedelta
+from io import BytesIO
 
 import numpy as np
 import pytest
+import soundfile
 
 from bioprof_daemon.analysis.clips import Clips
 from bioprof_daemon.analysis.groups import Backgrounds, Groups
@@ -92,6 +95,27 @@ def test_caps_remove_embeddings_and_clips_but_never_labelled_ones(db):
     Janitor(db, Settings(min_free_mb=1e9)).tidy()
     assert query(db.state_dir, "SELECT seq FROM events JOIN clips ON clips.name = clip ORDER BY 1") == [(1,), (2,)]
     assert (len(list(db.clips_dir.iterdir())), db.value("SELECT count(*) FROM events")) == (2, 10)
+
+
+def test_a_backlog_saves_only_some_clips_and_a_label_saves_its_own(inbox, state, bundle):
+    """Each day's first calls are assured of a clip, but 130 days come within seconds."""
+    days = [datetime(2024, 1, 1, tzinfo=UTC) + timedelta(day) for day in range(130)]
+    paths = [
+        write(inbox / f"unit_{day:%Y%m%d}_050000.wav", calls(0, 1)[: 11 * RATE] / (1 + n / 200))
+        for n, day in enumerate(days)
+    ]
+    once(inbox, state, bundle)
+    (event, window), *_ = query(state, "SELECT seq, window FROM events WHERE clip IS NULL ORDER BY window DESC")
+    assert window == 1
+    assert query(state, "SELECT count(*) FROM clips")[0][0] >= 100
+    page = client(Database(state))
+    heard = page.get(f"/events/{event}.wav").data
+    assert page.post("/api/label", json={"events": [event], "label": "owl"}).json["cards"][0]["clip"]
+    for path in paths:
+        path.unlink()
+    before, after = (soundfile.read(BytesIO(own))[0] for own in (heard, page.get(f"/events/{event}.wav").data))
+    np.testing.assert_allclose(after, before, atol=1e-3)
+    assert query(state, "SELECT offset_s FROM clips JOIN labels ON clip = clips.name") == [(3,)]
 
 
 def test_more_like_this_finds_the_same_sound_first(db):

@@ -1,24 +1,16 @@
 """Saving the audio of events that are worth a listen."""
 
-import shutil
 import time
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
-
-import numpy as np
-import soundfile
-import structlog
 
 from bioprof_daemon.analysis.speech import SpeechDetector, names_speech
 from bioprof_daemon.config.settings import Settings
-from bioprof_daemon.records import Decided, Event, short_hash
+from bioprof_daemon.records import Decided, Event
 from bioprof_daemon.store import clips
-from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, Bucket, Saved, clip_path
+from bioprof_daemon.store.clips import PER_CLASS_AND_DAY, PER_GROUP, Bucket, Saved
 from bioprof_daemon.store.database import Database
-from bioprof_model.audio import SAMPLE_RATE
 from bioprof_model.decision import Detection
 from bioprof_model.support.arrays import sigmoid
 from bioprof_model.support.machine import cores
@@ -43,7 +35,7 @@ class Clips:
 
     def save(self, windows: Sequence[Decided]) -> list[Saved]:
         """Write the windows in which an event earns a place. Gives their events the clip, or marks them as speech."""
-        if not self._settings.clips_mb or shutil.disk_usage(self._db.state_dir).free < self._settings.min_free_mb * 1e6:
+        if not clips.has_room(self._db, self._settings):
             return []
         if time.monotonic() - self._refreshed > _REFRESH_S:  # reviewing and tidying make room
             self._merits, self._withheld, self._refreshed = {}, Counter(), time.monotonic()
@@ -106,25 +98,14 @@ class Clips:
 
     def _write(self, decided: Decided, is_sample: bool) -> Saved | None:
         recording, window, verdict, _, events = decided
-        name, audio = short_hash(events[0].id, time.time_ns()), window.at_32_khz()
+        audio = window.at_32_khz()
         is_named_speech = names_speech(detection.label for detection in verdict.detections)
         if not self._settings.save_speech and (is_named_speech or self._has_speech(audio)):
             for event in events:
                 event.speech = True
             return None
-        encoded, peak = BytesIO(), float(np.abs(audio).max())
-        soundfile.write(
-            encoded, audio / max(1, peak), SAMPLE_RATE, "PCM_16" if peak > 0.003 else "PCM_24", format="WAV"
-        )
-        checksum = zlib.crc32(encoded.getbuffer())
-        try:
-            size = clip_path(self._db, name).write_bytes(encoded.getbuffer())
-        except OSError as error:
-            structlog.get_logger().warning("clip not saved", reason=error.strerror)
-            return None
+        end_s = window.offset_s + window.duration_s
+        saved = clips.write(self._db, audio, recording.key, window.channel, end_s, is_sample)
         for event in events:
-            event.clip = name
-        end_s, duration_s = window.offset_s + window.duration_s, len(audio) / SAMPLE_RATE
-        return Saved(
-            name, recording.key, window.channel, round(end_s - duration_s, 3), duration_s, size, checksum, is_sample
-        )
+            event.clip = saved.name if saved else None
+        return saved

@@ -11,7 +11,7 @@ import sqlite3
 import numpy as np
 
 from bioprof_daemon.records import Event, Recording
-from bioprof_daemon.store import groups, spaces
+from bioprof_daemon.store import events, groups, spaces
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.spaces import EmbeddingSpace
 from bioprof_model.decision import Unknown
@@ -74,7 +74,7 @@ def _species_direction(name: str, dimensions: int) -> Floats:
 class Groups:
     def __init__(self, db: Database, space: EmbeddingSpace) -> None:
         assert space.layout
-        self._space, rows = space.id, groups.taking_members(db, space.id)
+        self._space, rows = space, groups.taking_members(db, space.id)
         self._linkage, self._stray_linkage = (
             own + _WITHOUT_SCALING * (not space.scaling) for own in (_LINKAGE, _STRAY_LINKAGE)
         )
@@ -118,15 +118,31 @@ class Groups:
             group = survivor
         return group
 
-    def save(self, connection: sqlite3.Connection) -> None:
-        """Before the events that refer to these groups. Call `saved` once it is committed."""
+    def _save(self, connection: sqlite3.Connection) -> None:
         for group in self._changed - self._ended.keys():
             place = self._ids.index(group)
-            groups.save(connection, group, self._space, self._means[place], self._sizes[place], self._turns[group])
+            groups.save(connection, group, self._space.id, self._means[place], self._sizes[place], self._turns[group])
         for group, survivor in self._ended.items():
-            groups.close(connection, group, self._space, survivor)
+            groups.close(connection, group, self._space.id, survivor)
             if survivor:
                 groups.move_members(connection, group, self.current(group))
+
+    def store_with(
+        self,
+        connection: sqlite3.Connection,
+        found: list[Event],
+        directions: Floats,
+        ids: dict[str, int],
+        bundle: str,
+        replayed: bool = False,
+    ) -> None:
+        """Store events in their groups as those are now called, with `directions`. Call `saved` after the commit."""
+        self._save(connection)
+        for event in found:
+            event.group = event.group and self.current(event.group)
+        spaces.insert_sketches(
+            connection, self._space, events.insert(connection, found, ids, bundle, replayed), directions
+        )
 
     def saved(self) -> None:
         self._changed, self._ended = set(), {}

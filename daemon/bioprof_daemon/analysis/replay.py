@@ -12,7 +12,7 @@ from bioprof_daemon.analysis.groups import Backgrounds, Groups
 from bioprof_daemon.analysis.model_choice import expected_in, fingerprint, when_and_where
 from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.records import Event
-from bioprof_daemon.store import attaching, events, heard, recordings, spaces
+from bioprof_daemon.store import attaching, events, heard, recordings
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.recordings import Stored
 from bioprof_daemon.store.spaces import EmbeddingSpace
@@ -125,8 +125,4 @@ class Replay:
                     event.group, event.likeness = same[0]["group_id"], same[0]["likeness"]
                 else:
                     event.group, event.likeness = self._groups.add(self._backgrounds.standing_out(event, direction))
-        self._groups.save(connection)
-        for event in found:
-            event.group = event.group and self._groups.current(event.group)
-        numbers = events.insert(connection, found, ids, self._model.id, replayed=True)
-        spaces.insert_sketches(connection, self._space, numbers, directions)
+        self._groups.store_with(connection, found, directions, ids, self._model.id, replayed=True)

@@ -26,7 +26,7 @@ from bioprof_daemon.process.health import Health
 from bioprof_daemon.process.threads import Threads
 from bioprof_daemon.records import Copy, Decided, Event, Item, PlacedWindow, Recording, RecordingState, Slice
 from bioprof_daemon.sources.placing import placed, source_zones
-from bioprof_daemon.store import alerts, attaching, clips, events, recordings, spaces
+from bioprof_daemon.store import alerts, attaching, clips, recordings
 from bioprof_daemon.store import heard as heard_table
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import waiting_for_room
@@ -200,11 +200,7 @@ class Writer:
         )
         recordings.decided(connection, decided)
         self._backgrounds.save(connection)
-        self._groups.save(connection)
-        for event in batch.events:
-            event.group = event.group and self._groups.current(event.group)
-        numbers = events.insert(connection, batch.events, ids, model.id)
-        spaces.insert_sketches(connection, self._space, numbers, batch.directions)
+        self._groups.store_with(connection, batch.events, batch.directions, ids, model.id)
         clips.insert(connection, batch.clips, ids)
         for kind, event in batch.alerts:
             alerts.insert(connection, kind, event)

@@ -206,11 +206,6 @@ class Settings(SharedSettings):
         return self._earlier_places | {source.name: source.at for source in self.sources if source.at}
 
     @property
-    def alerts_to_send(self) -> list[str]:
-        """Their kinds. A station's first record of a species is also that year's."""
-        return ["unknown", "new_sound", "species", *("first_record", "first_of_year") * self.notify_first_of_year]
-
-    @property
     def names_species(self) -> bool:
         return bool(self.at or self.places or self.species)
 

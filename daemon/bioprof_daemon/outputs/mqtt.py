@@ -18,7 +18,7 @@ from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.outputs.feed import UndeliveredError
 from bioprof_daemon.process import tls
 from bioprof_daemon.records import short_hash
-from bioprof_daemon.store.alerts import describe
+from bioprof_daemon.store.alerts import describe, kinds_to_send
 from bioprof_daemon.store.events import public
 
 _CONFIRM_S, _TODAY_S = 10, 10
@@ -50,7 +50,7 @@ class Mqtt:
         assert settings.mqtt
         parts = urlsplit(url := settings.mqtt.get_secret_value())
         self._station, self._sources = settings.station, [source.name for source in settings.sources]
-        self._root, self._kinds = f"bioprof/{slug(settings.station)}", settings.alerts_to_send
+        self._root, self._kinds = f"bioprof/{slug(settings.station)}", kinds_to_send(settings.notify_first_of_year)
         self._connected, self._closed, self._refusal = threading.Event(), threading.Event(), _UNREACHABLE
         self._told: list[str] | None = None
         # Given the same id, a broker ends a half-open connection at once, so that its will can't come after "online".

@@ -11,7 +11,7 @@ from bioprof_daemon.monitoring.metrics import Metrics
 from bioprof_daemon.outputs.feed import Deliver, Feed
 from bioprof_daemon.outputs.stdout import Printer
 from bioprof_daemon.process.threads import Threads
-from bioprof_daemon.store import events
+from bioprof_daemon.store import alerts, events
 from bioprof_daemon.store.database import Database
 from bioprof_daemon.store.disk_full import if_room
 from bioprof_daemon.store.feeds import Table
@@ -49,7 +49,8 @@ def open_outputs(
 
             for place, service in enumerate(recipients(url.get_secret_value(), number), 1):
                 name = f"notify-{number}" + f".{place}" * (place > 1)
-                feed(name, "alerts", Notifier(service, name, settings.station, settings.alerts_to_send).send)
+                kinds = alerts.kinds_to_send(settings.notify_first_of_year)
+                feed(name, "alerts", Notifier(service, name, settings.station, kinds).send)
         yield wakers
 
 

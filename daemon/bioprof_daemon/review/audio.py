@@ -1,6 +1,8 @@
 """An event's window as a picture and as sound: from its saved clip, or else cut from its recording."""
 
 import os
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from io import BytesIO
@@ -14,10 +16,10 @@ from bioprof_daemon.analysis.speech import SpeechDetector, names_speech
 from bioprof_daemon.config.settings import Settings
 from bioprof_daemon.records import Recording
 from bioprof_daemon.sources.identity import open_audio_bytes, signature
-from bioprof_daemon.store import events, recordings
+from bioprof_daemon.store import clips, events, recordings
 from bioprof_daemon.store.clips import clip_path
 from bioprof_daemon.store.database import Database
-from bioprof_model.audio import SAMPLE_RATE, WINDOW_SAMPLES, spectra
+from bioprof_model.audio import SAMPLE_RATE, WINDOW_S, WINDOW_SAMPLES, spectra
 from bioprof_model.audio.decode import open_audio
 from bioprof_model.audio.windows import cut_by_time, resume_frame
 from bioprof_model.errors import AudioError, BioprofError
@@ -26,7 +28,7 @@ from bioprof_model.support.arrays import Floats
 _FRAME, _HOP, _TOP_HZ, _RANGE_DB = 512, 384, 12_000, 48
 _STOPS = np.array([(16, 22, 32), (36, 62, 94), (32, 133, 128), (156, 204, 101), (255, 247, 196)])
 _PALETTE = np.stack([np.interp(np.linspace(0, 4, 256), range(5), colour) for colour in _STOPS.T], 1).astype(np.uint8)
-_MAX_GAIN, _WINDOWS_HELD = 100, 64
+_MAX_GAIN, _WINDOWS_HELD, _SAVING_S = 100, 64, 3
 _SPEECH = "Withheld: it may hold speech. Set save_speech to hear such clips."
 _GONE = "No clip was saved, and its recording is no longer where it was analysed."
 
@@ -60,6 +62,20 @@ class Excerpts:
         if (audio := self._cut(path, recording.mark, recording.hop_s, row["window"], row["channel"])) is None:
             raise UnheardError(_SPEECH)
         return audio
+
+    def save(self, numbers: Sequence[int]) -> None:
+        """Give these events clips, if they have none, so that a label's audio outlasts its recording.
+
+        Finding a window deep in a compressed file is slow. Those that there is no time for keep only their embeddings.
+        """
+        deadline = time.monotonic() + _SAVING_S
+        for event in numbers if clips.has_room(self._db, self._settings) else ():
+            for row in events.numbered(self._db, [event]) if time.monotonic() < deadline else ():
+                with suppress(UnheardError):
+                    if not row["clip"]:
+                        end_s = min(row["window"] * row["hop_s"] + WINDOW_S, row["analysed_s"])
+                        if clip := clips.write(self._db, self.of(event), row["key"], row["channel"], end_s):
+                            clips.add_later(self._db, clip)
 
     def _checked_window(self, path: Path, _version: str, hop_s: float, index: int, channel: int) -> Floats | None:
         """None if it holds speech."""

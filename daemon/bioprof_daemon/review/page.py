@@ -68,8 +68,8 @@ def blueprint(settings: Settings, db: Database, health: Health) -> flask.Bluepri
         }
 
     _add_views(page, db, survey, search)
-    _add_audio(page, settings, db)
-    _add_actions(page, settings, db, teacher)
+    _add_audio(page, db, excerpts := audio.Excerpts(db, settings))
+    _add_actions(page, settings, db, teacher, excerpts)
     return page
 
 
@@ -144,9 +144,7 @@ def _add_views(page: flask.Blueprint, db: Database, survey: Survey, search: Sear
         return [own | {"similarity": found[own["seq"]]} for own in views.shown_events(db, found)]
 
 
-def _add_audio(page: flask.Blueprint, settings: Settings, db: Database) -> None:
-    excerpts = audio.Excerpts(db, settings)
-
+def _add_audio(page: flask.Blueprint, db: Database, excerpts: audio.Excerpts) -> None:
     def respond(read: Callable[[], Floats], suffix: str) -> flask.Response:
         try:
             samples = read()
@@ -170,7 +168,9 @@ def _add_audio(page: flask.Blueprint, settings: Settings, db: Database) -> None:
         return respond(lambda: audio.read_clip(clips.clip_path(db, name)), suffix)
 
 
-def _add_actions(page: flask.Blueprint, settings: Settings, db: Database, teacher: Teacher) -> None:
+def _add_actions(
+    page: flask.Blueprint, settings: Settings, db: Database, teacher: Teacher, excerpts: audio.Excerpts
+) -> None:
     """Each answers with what was `done`, and with the `action` that undoes it, if one does."""
 
     @page.post("/api/label")
@@ -180,6 +180,7 @@ def _add_actions(page: flask.Blueprint, settings: Settings, db: Database, teache
                 seen = rest.get("seen") if isinstance(rest.get("seen"), list) else [...] * len(numbers)
                 text = UNSURE if rest.get("unsure") is True else text and f"{text} "  # a typed space is no answer
                 sample = validation.sample_name(_filter()) if rest.get("sample") is True else None
+                excerpts.save(numbers[: labels.MAX_CLIPS] if text.strip() else [])
                 action = labels.label_clips(
                     db, dict(zip(numbers, seen or (), strict=False)), _text(text), _reviewer(), sample
                 )

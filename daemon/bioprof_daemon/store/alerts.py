@@ -20,6 +20,11 @@ _TEXTS = {
 KINDS = tuple(_TEXTS)
 
 
+def kinds_to_send(with_firsts: bool) -> list[str]:
+    """A station's first record of a species is also that year's, so the two go together."""
+    return [kind for kind in KINDS if with_firsts or not kind.startswith("first_")]
+
+
 def insert(connection: sqlite3.Connection, kind: str, event: Event) -> None:
     recording, names = event.recording, (getattr(event.found, name, None) for name in ("suggestion", "label"))
     place = recording.source, event.id, iso(event.start, recording.utc_offset_s), event.group, recording.recorder

@@ -1,14 +1,27 @@
 """Saved clips. Each is one window's audio, and serves every event in it."""
 
 import re
+import shutil
 import sqlite3
 import stat
+import time
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import soundfile
+import structlog
+
+from bioprof_daemon.config.settings import Settings
+from bioprof_daemon.records import short_hash
+from bioprof_daemon.store import attaching
 from bioprof_daemon.store.database import Database
+from bioprof_model.audio import SAMPLE_RATE
+from bioprof_model.support.arrays import Floats
 from bioprof_model.support.files import sync
 
 PER_GROUP, PER_CLASS_AND_DAY = 60, 3
@@ -48,6 +61,33 @@ class Bucket(NamedTuple):
 
 def clip_path(db: Database, name: str) -> Path:
     return db.clips_dir / f"{name}.wav"
+
+
+def has_room(db: Database, settings: Settings) -> bool:
+    return bool(settings.clips_mb) and shutil.disk_usage(db.state_dir).free >= settings.min_free_mb * 1e6
+
+
+def write(db: Database, audio: Floats, key: str, channel: int, end_s: float, is_sample: bool = False) -> Saved | None:
+    """The file alone, of 32 kHz audio that ends at `end_s` in the recording `key`. `insert` its row afterwards."""
+    name, encoded, peak = short_hash(key, channel, end_s, time.time_ns()), BytesIO(), float(np.abs(audio).max())
+    soundfile.write(encoded, audio / max(1, peak), SAMPLE_RATE, "PCM_16" if peak > 0.003 else "PCM_24", format="WAV")
+    try:
+        size = clip_path(db, name).write_bytes(encoded.getbuffer())
+    except OSError as error:
+        structlog.get_logger().warning("clip not saved", reason=error.strerror)
+        return None
+    duration_s = len(audio) / SAMPLE_RATE
+    return Saved(
+        name, key, channel, round(end_s - duration_s, 3), duration_s, size, zlib.crc32(encoded.getbuffer()), is_sample
+    )
+
+
+def add_later(db: Database, clip: Saved) -> None:
+    """For a window whose events are stored already."""
+    with db.transaction() as connection:
+        recording = db.value("SELECT id FROM recordings WHERE key = ?", clip.recording)
+        insert(connection, [clip], {clip.recording: recording})
+        attaching.attach(connection, recording)
 
 
 def insert(connection: sqlite3.Connection, clips: Iterable[Saved], ids: dict[str, int]) -> None:

@@ -8,6 +8,7 @@ from itertools import repeat
 
 from bioprof_daemon.store.database import Database, insert_rows
 from bioprof_daemon.store.spaces import EmbeddingSpace
+from bioprof_model.decision.species import CONTEXT_S
 from bioprof_model.heard import HeardWindows
 
 _WINDOWS_A_READ, _ROWS_A_DELETE = 512, 500
@@ -71,8 +72,8 @@ def trim(db: Database, keep_bytes: float) -> None:
             vectors = db.execute("SELECT event, length(vector) FROM event_vectors LIMIT ?", _ROWS_A_DELETE).fetchall()
             oldest = """SELECT heard.id, length(record), recording, window FROM heard
                         CROSS JOIN recordings r ON r.id = recording
-                        WHERE outcome != 'reading' OR window < next_window - 120 ORDER BY 1 LIMIT ?"""
-            if not (rows := vectors or db.execute(oldest, _ROWS_A_DELETE).fetchall()):
+                        WHERE outcome != 'reading' OR window < next_window - ? / hop_s - 1 ORDER BY 1 LIMIT ?"""
+            if not (rows := vectors or db.execute(oldest, CONTEXT_S, _ROWS_A_DELETE).fetchall()):
                 return
             for row in rows[: 1 + int(excess / _OVERHEAD / rows[0][1])]:
                 if vectors:
