@@ -28,6 +28,10 @@ def own_folders(tmp_path_factory):
         patch.setenv("BIOPROF_CACHE_DIR", os.environ.get("BIOPROF_TEST_CACHE", str(home / "cache")))
         patch.setenv("XDG_STATE_HOME", str(home / "state"))
         patch.setenv("TZ", "UTC")
+        # A lesson runs at low priority, where the other test process would starve it.
+        (home / "nice").write_text('#!/bin/sh\nexec "$@"\n')
+        (home / "nice").chmod(0o755)
+        patch.setenv("PATH", f"{home}:{os.environ['PATH']}")
         (home / "settings.toml").touch()
         patch.chdir(home)
         yield

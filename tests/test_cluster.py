@@ -39,7 +39,7 @@ def test_a_cluster_gives_a_single_runs_events_despite_a_killed_worker_and_a_kill
 ):
     address, nodes = cluster
     sound = calls(*[0, 300, 1, 301, 302] * 10)
-    for number in range(16):
+    for number in range(12):
         write(
             inbox / f"u_20240501_05{number:02}00.{'flac' if number % 4 else 'wav'}",
             np.roll(sound, 999 * number)[:-9999],

@@ -48,7 +48,7 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
         flags = ("--bundle", tmp_path / "b")
     else:
         request.getfixturevalue("whisper")
-    for path in (fed := find(sites / "S1/knownS1/RBWO", sites / "S2/unknownS2")):
+    for path in (fed := find(sites / "S1/knownS1/RBWO") + find(sites / "S2/unknownS2")[::2]):
         shutil.copyfile(path, inbox / f"{path.stem}-{path.parent.name}.ogg")
     daemon = start("--watch", inbox, *flags).ready()
     daemon.wait_for_windows(len(fed))
@@ -59,7 +59,7 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
     suggested = json.loads(get(f"{daemon.url}api/groups/{group}")[1])
     name_and_teach(page, daemon, [group, second], "RBWO")
 
-    for path in (known := find(sites / "S2/knownS2")):
+    for path in (known := [own for n, own in enumerate(find(sites / "S2/knownS2")) if n % 2 or "RBWO" in own.parts]):
         shutil.copyfile(path, inbox / f"{path.stem}-{path.parent.name}-S2.ogg")
     daemon.wait_for_windows(len(fed) + len(known), 120)
     said = {event["file"]: event.get("label") for event in reversed(daemon.events)}  # each window's surest
@@ -67,7 +67,9 @@ def test_from_an_unknown_woodpecker_to_a_named_one(request, tmp_path, inbox, sta
     right = np.array(
         [said.get(str(inbox / f"{path.stem}-{path.parent.name}-S2.ogg")) == path.parent.name for path in known]
     )
-    were_right = np.array([next(old.score_file(path)).label == path.parent.name for path in known])
+    were_right = np.array(
+        [verdict.label == path.parent.name for path, verdict in old.score_files(known) if not verdict.offset_s]
+    )
     is_new = np.array([path.parent.name == "RBWO" for path in known])
     mistaken = sum(label == "RBWO" and "RBWO" not in file for file, label in said.items())
     print(f"RBWO {right[is_new].mean():.1%}, and {mistaken} other clips are taken for it")

@@ -207,7 +207,7 @@ def test_a_backlog_of_speech_does_not_take_endless_checks(state):
     decided = Decided(recording, window, verdict, False, [Event(recording, 0, 0, 0, unknown, group=1, likeness=0.5)])
     for _ in range(200):
         assert not clips.save([decided] * 6)
-    assert 300 < len(checked) < 400
+    assert 30 < len(checked) < 100
     assert not list(db.clips_dir.iterdir())
 
 

@@ -18,13 +18,13 @@ from bioprof_model.bundle import Coarsest
 from bioprof_model.encoders import open_encoder
 from bioprof_model.examples import Labelled
 from bioprof_model.model import Model
-from bioprof_model.training import cli
+from bioprof_model.training import assemble, cli
 from bioprof_model.training.data import labelling
 from bioprof_model.training.data.clip import Clip
 from bioprof_model.training.data.corpus import read_corpus
 from bioprof_model.training.data.embedder import Embedder
 from bioprof_model.training.data.labelling import windows_of
-from bioprof_model.training.methods import assemble, precision
+from bioprof_model.training.methods import precision
 from bioprof_model.training.methods.folds import Folds
 from bioprof_model.training.reports import published
 from inputs import made_up_clip

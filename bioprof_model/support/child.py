@@ -78,8 +78,11 @@ class Child:
         return value
 
     def end(self) -> None:
-        with suppress(BrokenPipeError), self._process, self._requests:
-            self._process.kill()
+        self._process.kill()
+        self._process.wait()
+        self._answers.close()
+        with suppress(BrokenPipeError):
+            self._requests.close()
 
 
 def _write(pipe: IO[bytes], message: object) -> None:
