@@ -108,10 +108,10 @@ def test_the_trainer_embeds_what_it_does_on_a_small_machine(tmp_path, tiny_encod
 
 
 def test_a_live_station_takes_only_the_cores_that_it_needs(start, bundle, inbox, pretend):
-    """Each core that the encoder may use costs memory."""
+    """Each core that the encoder may use costs memory. With all 16, there are 4 spare threads."""
     report = "; import bioprof_model.runtimes.cpu as cpu; pool = cpu.ThreadPoolExecutor; import sys"
     report += "; cpu.ThreadPoolExecutor = lambda n, name: print(f'{n} workers', file=sys.stderr) or pool(n, name)"
-    for flags, workers in ((("--mic", "absent"), 2), (("--mic", "absent", "--watch", inbox), 16)):
+    for flags, workers in ((("--mic", "absent"), 2), (("--mic", "absent", "--watch", inbox), 20)):
         daemon = start("--bundle", bundle, "--device", "cpu", *flags, prelude=PRETEND.format(16) + report).ready()
         assert f"{workers} workers" in daemon.log.splitlines()
         daemon.stop()

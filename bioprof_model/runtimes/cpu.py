@@ -12,6 +12,7 @@ from bioprof_model.encoders.graphs import Network
 from bioprof_model.runtimes.base import Encoded, Precision, Runtime
 from bioprof_model.runtimes.cpu_plan import plan
 from bioprof_model.support.arrays import Floats
+from bioprof_model.support.machine import all_cores
 
 
 class CpuRuntime(Runtime):
@@ -22,7 +23,8 @@ class CpuRuntime(Runtime):
         self.encoder, self.precision, self.batch_size = encoder, chosen.precision, 4 * workers
         self._network = Network(chosen.graph, chosen.arithmetic, workers)
         threadpool_limits(1, "blas")  # the cores are shared out by window; spinning BLAS threads would only steal them
-        self._pool = ThreadPoolExecutor(workers, "encoder")
+        # A thread leaves its core idle while it hands over to OpenVINO. If all cores are ours, spare threads fill that.
+        self._pool = ThreadPoolExecutor(workers + (workers + 2) // 4 * (workers == all_cores()), "encoder")
 
     def prepare(self) -> None:
         self._network.compile()

@@ -43,8 +43,12 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, size)
 
 
+def all_cores() -> int:
+    """Those that the system lets this process use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cores() -> int:
-    """The cores that this process may use, or as many as OMP_NUM_THREADS allows."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """As many of `all_cores` as OMP_NUM_THREADS allows."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(usable, int(limit)) if limit.isdigit() and int(limit) else usable
+    return min(all_cores(), int(limit)) if limit.isdigit() and int(limit) else all_cores()
