@@ -92,7 +92,7 @@ class Model:
     @property
     def names_species(self) -> bool:
         """Whether the encoder's own classifier takes part, by itself or as the start of a trained class."""
-        return bool(self.ranges or (self.bundle and any(self.bundle.scientific_names)))
+        return bool(self.ranges or (self.bundle and (self.bundle.species >= 0).any()))
 
     @cached_property
     def is_trained(self) -> Bools:

@@ -86,7 +86,7 @@ def test_it_names_its_classes_and_calls_the_rest_unknown(folder, inbox, state, t
     assert [(own.get("label"), own["scientific_name"], own["offset_s"]) for own in events] == [
         ("Eurasian Blackbird", "Turdus merula", 0),
         (None, None, 8),
-        ("Car_horn", "Car_horn", 5),
+        ("Car_horn", None, 5),
     ]
     assert events[0]["bundle"].startswith("onnx-")
     (tmp_path / "list.txt").write_text("Eurasian Blackbird")
@@ -141,7 +141,9 @@ def test_a_card_that_does_not_fit_is_refused_with_the_cause(folder, change, mess
 def test_the_embedding_id_follows_the_weights_and_the_card_but_not_the_name(folder):
     first = open_encoder(write_card(folder)).id
     assert (
-        open_encoder(write_card(folder, name="Renamed")).id == first != open_encoder(write_card(folder, embedding=0)).id
+        open_encoder(write_card(folder, name="Renamed", embedding="1")).id
+        == first
+        != open_encoder(write_card(folder, embedding=0)).id
     )
     (folder / "model.onnx.data").write_bytes(b"weights")
     assert open_encoder(write_card(folder)).id != first

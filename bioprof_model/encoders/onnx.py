@@ -28,8 +28,8 @@ class ModelCard(BaseModel):
     model: str = "model.onnx"
     rate: int = Field(ge=MIN_RATE, le=MAX_RATE)
     view_s: float = Field(ge=1, le=WINDOW_S)
-    embedding: int | str
-    scores: int | str | None = None
+    embedding: int | str = Field(union_mode="left_to_right")  # so that "1" is a number
+    scores: int | str | None = Field(None, union_mode="left_to_right")
     scores_are: Literal["logits", "probabilities"] | None = None
     labels: str = "labels.txt"
     birdnet: str = ""

@@ -26,6 +26,7 @@ NOISES = (
 )
 """Classes that are not species. Their labels are these words in lower case, in every language, like the starter's."""
 _NOTHING = ("Environmental", "Noise")
+_BINOMIAL = re.compile(r"[A-Z][a-z]+( [a-z-]+){1,2}")
 _ENGLISH = "en_us"
 _ALIASES = {"en": _ENGLISH, "en_gb": "en_uk", "en_ie": "en_uk", "nb": "no", "nn": "no", "id": "in", "pt": "pt_pt"}
 
@@ -34,13 +35,11 @@ _ALIASES = {"en": _ENGLISH, "en_gb": "en_uk", "en_ie": "en_uk", "nb": "no", "nn"
 class Names:
     language: str
     scientific: list[str | None]
-    """None for a class that is not a species."""
+    """None for a class that has none."""
     labels: list[str]
     """Empty for a class that means background."""
-
-    @cached_property
-    def is_species(self) -> Bools:
-        return np.array([name is not None for name in self.scientific])
+    is_species: Bools
+    """Every class is taken for one, but for BirdNET's noises."""
 
     @cached_property
     def is_noise(self) -> Bools:
@@ -55,12 +54,12 @@ def read_names(encoder: Encoder, language: str | None) -> Names | None:
         raise UsageError(f"{encoder.title} has no names in '{language}'; choose from: {', '.join(sorted(files))}")
     wishes = [language] if language else [*_locale_languages(), _ENGLISH, "en_uk", *files]
     chosen = next(code for wish in wishes if (code := _match(wish, files)))
-    scientific, labels = list[str | None](), list[str]()
+    scientific, labels, is_species = list[str | None](), list[str](), list[bool]()
     for first, common in read_labels(files[chosen], encoder.species):
-        is_species = first not in NOISES and first not in _NOTHING
-        scientific.append(first if is_species else None)
-        labels.append((common or first) if is_species else first.lower() * (first in NOISES))
-    return Names(chosen, scientific, labels)
+        is_species.append(first not in NOISES and first not in _NOTHING)
+        scientific.append(first if is_species[-1] and (common or _BINOMIAL.fullmatch(first)) else None)
+        labels.append((common or first) if is_species[-1] else first.lower() * (first in NOISES))
+    return Names(chosen, scientific, labels, np.array(is_species))
 
 
 def read_labels(file: Path, count: int) -> list[tuple[str, str]]:

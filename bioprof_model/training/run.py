@@ -171,8 +171,8 @@ def _by_default(
     made_up = labelling.made_up(embedder, source, plain, not has_enough_outliers(plain, classes))
     windows = Labelled.join([plain, *labelling.altered_copies(embedder, source, plain), made_up])
     bundle, fit = assemble.train_detectors(windows, classes, model, options.seed)
-    if known := [label for label, name in zip(classes, bundle.scientific_names, strict=True) if name]:
-        log.info("%d of %d classes start from the encoder's own classifier.", len(known), len(classes))
+    if known := (bundle.species >= 0).sum():
+        log.info("%d of %d classes start from the encoder's own classifier.", known, len(classes))
     assemble.check_on_own_audio(bundle, windows, model)
     clips = [Clip(file.path, file.marks[0].label if file.marks else "") for file in source]
     bundle = assemble.with_precision(bundle, fit.margins, embedder, clips, activation_ranges(embedder, clips))
