@@ -34,7 +34,7 @@ class Examples:
     recordings: NDArray[np.str_]
     """Rows that share one stay on the same side of a split."""
     varied: Bools
-    """Whether the row is an altered copy, made by `training.augment`."""
+    """Whether the row is an altered copy, made by `training.data.augment`."""
     clips: Ints
     """Each row's place in the list of clips that it came from, or -1."""
     offsets_s: Floats

@@ -30,8 +30,8 @@ class Wav(Audio):
         self.rate, self.channels, self.chunks, self.flaw = layout.rate, layout.channels, layout.chunks, layout.flaw
         self.frame_bytes = layout.sample_bytes * layout.channels
         frames = layout.data_bytes // self.frame_bytes
-        is_triggered = possible(layout, os.fsdecode(file.name))
-        self._spans = spans(file, layout) if is_triggered else [(layout.data_start, frames)]
+        is_triggered = _may_be_triggered(layout, os.fsdecode(file.name))
+        self._spans = _triggered_spans(file, layout) if is_triggered else [(layout.data_start, frames)]
         self.duration_s = sum(frames for _, frames in self._spans) / max(self.rate, 1)
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
@@ -85,7 +85,7 @@ class Wav(Audio):
         return np.multiply(whole, 2.0 ** (1 - 8 * width), dtype=np.float32)
 
 
-def possible(layout: riff.Layout, name: str) -> bool:
+def _may_be_triggered(layout: riff.Layout, name: str) -> bool:
     """Looking costs a pass over the file, so a large one needs a sign in its name or its comment."""
     comment = layout.chunks.get(b"ICMT", b"")
     signs = rb"threshold|trigger" if layout.data_bytes > _ALWAYS_SCANNED_BYTES else rb"threshold|trigger|AudioMoth"
@@ -93,7 +93,7 @@ def possible(layout: riff.Layout, name: str) -> bool:
     return is_pcm16_mono and bool(re.search(signs, comment) or re.search(r"\dT\.wav$", name, re.IGNORECASE))
 
 
-def spans(file: BinaryIO, layout: riff.Layout) -> list[tuple[int | None, int]]:
+def _triggered_spans(file: BinaryIO, layout: riff.Layout) -> list[tuple[int | None, int]]:
     """The recording's true course, as (file offset, frames); the offset of a removed silence is None."""
     end = layout.data_start + layout.data_bytes
     found: list[tuple[int | None, int]] = []
