@@ -54,7 +54,7 @@ class _Operation(nn.Module):
 
 
 def _convolve(operator: Operator, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    is_depthwise, strides = operator.kind == "DEPTHWISE_CONV_2D", (operator.options.strideH, operator.options.strideW)
+    is_depthwise, strides = operator.kind == "DEPTHWISE_CONV_2D", _strides(operator)
     kernel = weight.permute(3, 0, 1, 2) if is_depthwise else weight.permute(0, 3, 1, 2)
     top = bottom = left = right = 0
     if operator.options.padding == _SAME_PADDING:  # enough for an output at each stride, and any odd one at the end
@@ -67,10 +67,11 @@ def _convolve(operator: Operator, x: Tensor, weight: Tensor, bias: Tensor) -> Te
 
 
 def _pooling(operator: Operator) -> tuple[tuple[int, int], tuple[int, int]]:
-    return (operator.options.filterHeight, operator.options.filterWidth), (
-        operator.options.strideH,
-        operator.options.strideW,
-    )
+    return (operator.options.filterHeight, operator.options.filterWidth), _strides(operator)
+
+
+def _strides(operator: Operator) -> tuple[int, int]:
+    return operator.options.strideH, operator.options.strideW
 
 
 def _by_channel(value: Tensor) -> Tensor:

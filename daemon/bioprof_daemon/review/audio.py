@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from io import BytesIO
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -68,14 +69,16 @@ class Excerpts:
 
         Finding a window deep in a compressed file is slow. Those that there is no time for keep only their embeddings.
         """
+        if not clips.has_room(self._db, self._settings):
+            return
         deadline = time.monotonic() + _SAVING_S
-        for event in numbers if clips.has_room(self._db, self._settings) else ():
-            for row in events.numbered(self._db, [event]) if time.monotonic() < deadline else ():
+        for event in takewhile(lambda _: time.monotonic() < deadline, numbers):
+            # One at a time, because a clip that was just saved also serves the other events of its window.
+            for row in (own for own in events.numbered(self._db, [event]) if not own["clip"]):
+                end_s = min(row["window"] * row["hop_s"] + WINDOW_S, row["analysed_s"])
                 with suppress(UnheardError):
-                    if not row["clip"]:
-                        end_s = min(row["window"] * row["hop_s"] + WINDOW_S, row["analysed_s"])
-                        if clip := clips.write(self._db, self.of(event), row["key"], row["channel"], end_s):
-                            clips.add_later(self._db, clip)
+                    if clip := clips.write(self._db, self.of(event), row["key"], row["channel"], end_s):
+                        clips.add_later(self._db, clip)
 
     def _checked_window(self, path: Path, _version: str, hop_s: float, index: int, channel: int) -> Floats | None:
         """None if it holds speech."""
